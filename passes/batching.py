@@ -24,8 +24,8 @@ from agog.passes.memory.inplace import input_versions
 from agog.passes.optimize.inline import expand, inline
 from agog.passes.unpacking import emit_unpacked, is_worth_unpacking
 
-FEWEST_UNPACKED = 8  # members of a batch. Fewer fill no vector.
-LARGE_ARRAY = 256  # elements for each member
+FEWEST_UNPACKED = 8  # members. A smaller batch would not fill a vector, so unpacking gains nothing.
+LARGE_ARRAY = 256  # elements for each member. An array this large is too costly to copy in each iteration.
 
 
 def emit_batched(graph: Graph, arguments: Values, size: int) -> Values:
@@ -69,6 +69,7 @@ def emit_batched(graph: Graph, arguments: Values, size: int) -> Values:
 
 
 def _wrapped(number: int, dtype: DType) -> int:
+    """`number` after overflow in an integer dtype."""
     low, high = map(int, dtype.limits)
     return (number - low) % (high - low + 1) + low
 
@@ -152,6 +153,10 @@ def _batch_all(graph: Graph, arguments: Values, size: int) -> Values:
 
 
 def _custom_gradient(op: Operation, operands: Values, size: int, renamed: dict[Value, Value]) -> Values:
+    """Batch an `ag.custom_gradient`. Its new rule traces the old one for a single member, and batches that.
+
+    The gradient of an argument that the batch shares is summed over the members.
+    """
     rule, count = op.attrs["rule"], len(op.results)
     arguments = op.operands[count : count + op.attrs["arity"]]
 
@@ -184,7 +189,8 @@ def _vjp(op: Operation, operands: Values, size: int) -> Values:
     """The VJP of the batched region. Each member gets its own copy of the inputs that need gradients."""
     body, wanted, count = op.attrs["body"], op.attrs["wanted"], len(op.attrs["body"].inputs)
     if not _batched_positions(operands[:count], op.operands[:count]) and with_stacks(op):
-        # As for a Jacobian, only the cotangents differ. Stacks, unlike a log, serve them all at once.
+        # Only the cotangents are batched, as for a Jacobian. One forward pass can then serve them all, if it
+        # stacks its residuals. An undo log can be read only once.
         (pure,), free = control_builders.closed([], lambda _: emit_pure_vjp(op))
         return _batch(pure, list(map(dict(zip(op.operands, operands, strict=True)).__getitem__, free)), size)
     given = [

@@ -11,6 +11,7 @@ from agog.ir.primitive import Primitive
 from agog.ir.types import TensorType
 from agog.passes.control_builders import Values, emit_for, emit_scan, repeat_while, row, with_row
 from agog.passes.optimize.inline import inline
+from agog.passes.rewriting import use_counts
 
 
 def for_as_while(loop: Operation, operands: Values) -> Values:
@@ -56,20 +57,17 @@ def for_as_scan(loop: Operation) -> Values | None:
 
 
 def _new_row(loop: Operation, position: int, lower: int, upper: int) -> Value | None:
-    """The `y` of a step whose only use of a carried array is `array[index] = y`, which is within bounds."""
+    """The `y` in `array[index] = y`, if that is all that the body does with a carried array, and the index is
+    always in bounds."""
     body = loop.attrs["body"]
     array, update = body.inputs[position], body.outputs[position].made_by(ops.update_slice)
     if update is None or update.attrs["spans"] != (ops.Span(0, 1),) or update.operands[0] is not array:
         return None
     index, check = update.operands[2], update.operands[2].made_by(ops.check_index)
-    uses = [*body.outputs, *(x for op in body.ops for x in op.operands)]
+    uses = use_counts(body)
     is_own_row = (check.operands[0] if check else index) is body.inputs[ops.carried(loop)]
-    is_unread = uses.count(array) == uses.count(update.result) == 1
+    is_unread = uses[array] == uses[update.result] == 1
     return update.operands[1] if is_own_row and is_unread and lower >= 0 and upper <= array.shape[0] else None
-
-
-def zeros(type: TensorType) -> Value:
-    return ops.constant(type=type, value=0)
 
 
 def scan_as_for(scan: Operation, operands: Values, new_tensor: Callable[[TensorType], Value]) -> Values:
@@ -144,6 +142,7 @@ def _counting(loop: Operation) -> _Counting | None:
 
 
 def _increment(new: Value, old: Value) -> int | None:
+    """`new - old`, if `new` is `old` plus or minus a constant."""
     op = new.made_by(ops.add) or new.made_by(ops.subtract)
     if op is not None and op.operands[0] is old and (number := ops.constant_value(op.operands[1])):
         return int(number if op.primitive is ops.add else -number)

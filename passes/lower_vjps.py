@@ -11,7 +11,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.passes.complexes import split_complex
 from agog.passes.control_builders import Values
-from agog.passes.loop_forms import scan_as_for, zeros
+from agog.passes.loop_forms import scan_as_for
 from agog.passes.optimize.cse import eliminate_common_subexpressions
 from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline, inline_calls
@@ -20,7 +20,7 @@ from agog.passes.optimize.loops import canonicalize_loops, with_constants
 from agog.passes.optimize.simplify import simplify
 from agog.passes.optimize.slices import merge_slices
 from agog.passes.optimize.upcast import upcast
-from agog.passes.rewriting import everywhere, rewrite_graph
+from agog.passes.rewriting import everywhere, rewrite_graph, zeros
 
 
 def pair_loops(graph: Graph) -> Graph:
@@ -157,7 +157,7 @@ def _has_vjps(graph: Graph) -> bool:
 def _lowered(graph: Graph, lower: Callable[[Graph], Graph]) -> Graph:
     if not _has_vjps(graph):
         return graph
-    while _has_vjps(graph):  # That of a higher derivative holds others.
+    while _has_vjps(graph):  # The region of a higher derivative holds further `ag.vjp` ops.
         graph = everywhere(lower)(graph)
     graph = everywhere(simplify)(split_complex(everywhere(inline_calls)(graph)))
     for apply in hoist_invariants, eliminate_common_subexpressions:
@@ -174,7 +174,10 @@ def _with_snapshots(op: Operation) -> Values | None:
 
 
 def _partners(graph: Graph) -> dict[Operation, Operation]:
-    """The `ag.vjp` of each `ag.primal` whose log is on top of the stack when that vjp runs."""
+    """Maps each `ag.primal` to the `ag.vjp` that will read its undo log.
+
+    The logs share one stack, so a pair is made only if that log is on top when the `ag.vjp` runs.
+    """
     found, waiting = {}, list[Operation]()
     for op in graph.ops:
         if op.primitive is ops.primal:
@@ -230,13 +233,17 @@ def _with_undo_logs(graph: Graph) -> Graph:
 
 
 def _optimised(body: Graph, operands: Values) -> Graph:
-    """A region after the passes that keep its derivatives. It was hidden from them until now."""
+    """The region of an `ag.vjp` or an `ag.primal`, after the optimisations that preserve derivatives.
+
+    The pipeline does not enter these regions, so nothing has optimised them yet.
+    """
     known = [None if x.dtype.is_inexact else x for x in operands]  # Even a constant may need a gradient.
     return canonicalize_loops(with_constants(everywhere(expand)(body), known))
 
 
 def _prepared(body: Graph, operands: Values) -> Graph:
-    """The same, with no scans left, and nothing computed twice or in vain."""
+    """As `_optimised`, and ready for the undo log: scans become counted loops, and repeated, invariant and
+    dead work is removed."""
 
     def counted(op: Operation) -> Values | None:
         return scan_as_for(op, op.operands, zeros) if op.primitive is ops.scan else None

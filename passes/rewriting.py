@@ -1,19 +1,22 @@
-"""The rewrite driver that most passes share. It rebuilds a graph in one forward sweep, and offers each
-operation to a rule.
+"""The rewrite driver that most passes share, and a few helpers for their rules.
 
-It does not update the values that custom gradient rules close over. To rewrite a graph that may still be
-differentiated, use `optimize.inline.inline` with a `visit` function.
+The driver rebuilds a graph in one forward sweep, and offers each operation to a rule. It does not update the
+values that custom gradient rules close over. To rewrite a graph that may still be differentiated, use
+`optimize.inline.visited`.
 """
 
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from agog.ir import ops
+from agog.ir.dtypes import DType
 from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.primitive import Kind
+from agog.ir.types import TensorType
 
 # Emits what should replace an operation and returns the new results, or returns None to keep it.
 Rule: TypeAlias = Callable[[Operation], Value | Sequence[Value] | None]
@@ -74,3 +77,17 @@ def everywhere(apply: Callable[[Graph], Graph]) -> Callable[[Graph], Graph]:
         return apply(rewrite_graph(graph, in_regions) if has_regions else graph)
 
     return run
+
+
+def use_counts(graph: Graph) -> Counter[Value]:
+    """How many times each value is an operand or an output."""
+    return Counter([*graph.outputs, *(x for op in graph.ops for x in op.operands)])
+
+
+def converted(x: Value, dtype: DType) -> Value:
+    """`x` in this dtype. It emits nothing if `x` has that already."""
+    return x if x.dtype is dtype else ops.convert(x, dtype=dtype)
+
+
+def zeros(type: TensorType) -> Value:
+    return ops.constant(type=type, value=0)

@@ -21,8 +21,9 @@ from agog.ir.primitive import Kind
 from agog.ir.types import TensorType
 from agog.passes.control_builders import Values, region, types_of
 from agog.passes.optimize.dce import eliminate_dead_code
+from agog.passes.rewriting import converted
 
-SHORT = 9  # elements
+SHORT = 9  # the most elements of a tensor that is unpacked
 MOST_SCALAR_OPS = 1000
 _NARROW = (2,), (3,), (4,)
 
@@ -34,7 +35,8 @@ def _is_short(x: Value) -> bool:
 
 
 def _moves_elements(op: Operation) -> bool:
-    """Whether it only rearranges elements, in a way that is known now. Its reference can then do that."""
+    """Whether the op only rearranges elements, in a way that is known at compile time. Its NumPy reference
+    can then be run on an array of scalar Values."""
     if op.primitive in (ops.take_slice, ops.update_slice):
         return all(x.made_by(ops.constant) for x in op.operands[1 + op.primitive.updates_part :])
     return op.primitive in (ops.reshape, ops.transpose, ops.broadcast, ops.concat)
@@ -172,6 +174,5 @@ class _Scalars:
 def _sum(terms: Elements) -> Value:
     """As a reduction does, it adds in a wider dtype, and starts from 0."""
     dtype, wide = terms[0].dtype, ops.reduce_sum.accumulator(terms[0].dtype)
-    widened = [x if wide is dtype else ops.convert(x, dtype=wide) for x in terms]
-    total: Value = functools.reduce(operator.add, widened) + 0
-    return total if wide is dtype else ops.convert(total, dtype=dtype)
+    widened = [converted(x, wide) for x in terms]
+    return converted(functools.reduce(operator.add, widened) + 0, dtype)

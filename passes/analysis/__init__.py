@@ -1,1 +1,2 @@
-"""Analyses that several passes share: activity, reachability, effects, and the liveness of Variables."""
+"""Analyses that several passes share: activity, reachability, effects, integer ranges and distances, loop
+dependence, and the liveness of Variables."""

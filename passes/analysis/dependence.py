@@ -53,6 +53,7 @@ def _follow(graph: Graph, arrays: dict[Value, int], indices: set[Value]) -> list
 
 
 def _through(op: Operation, used: dict[int, int], indices: set[Value]) -> list[int | None] | None:
+    """As `_follow`, for the results of an inner loop or branch. `used` maps operand positions to arrays."""
     passed = [at for at in ops.invariant_positions(op) if op.operands[at] in indices]
     found = [
         _follow(
@@ -76,8 +77,8 @@ def _is_own_row(op: Operation, indices: set[Value]) -> bool:
 
 
 def _copies_of(indices: set[Value], op: Operation) -> set[Value]:
-    """The results of a scalar nest that are one of the `indices`, checked. A check keeps one that is not
-    negative."""
+    """The results of a scalar nest that equal one of the `indices`. A bounds check returns a non-negative
+    index unchanged, so its result counts."""
     if op.primitive is not kernel.generic or op.attrs["nest"].sizes:
         return set()
     body = op.attrs["body"]

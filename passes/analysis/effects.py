@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
-from agog.passes.optimize.inline import inline, inline_calls
+from agog.passes.optimize.inline import inline_calls, visited
 
 
 def final_values(graph: Graph) -> dict[int, Value]:
@@ -99,6 +99,4 @@ def unobservable(graph: Graph) -> Graph:
             ).results
         return None
 
-    with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs, visit=visit)
-    return result
+    return visited(graph, visit)

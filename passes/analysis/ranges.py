@@ -36,7 +36,8 @@ class Range(NamedTuple):
 
 
 def _exactly(number: int) -> Range:
-    """That of a constant. A symbolic size is guarded to be moderate, and then has the range of its bounds."""
+    """The range of a constant. For a symbolic size, it adds a guard that the size is within `_MODERATE`, and
+    gives the bounds of its symbols."""
     if is_size(number) and -_MODERATE <= number <= _MODERATE:
         low, high = bounds_of(number)
         return Range(max(low, -_MODERATE), min(high, _MODERATE))

@@ -71,9 +71,8 @@ class Reachability:
         if deciding := [at for at in ops.deciding_positions(op) if self._admits(op.operands[at])]:
             edges += *((inputs[at], itself) for at in deciding), *((itself, output) for output in outputs)
         for region in op.regions:
-            nodes = dict(
-                zip(region.inputs, inputs, strict=True)
-            )  # Ops may share a region, but not its nodes.
+            # Two ops may share a region, so each gets nodes of its own for it.
+            nodes = dict(zip(region.inputs, inputs, strict=True))
             for inner in region.ops:
                 self._add(inner, nodes)
             edges += zip([nodes[x] for x in region.outputs], outputs, strict=True)

@@ -12,11 +12,12 @@ from typing import TypeAlias
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.passes.control_builders import Values
+from agog.passes.rewriting import converted
 
 Gradients: TypeAlias = Mapping[int, Value]  # by the number of an input or an output
 
 SMALL = 8  # elements. A backward pass saves a value up to this size whole, even if only a part of it changed.
-MANY_ROWS = 32  # The gradients of more rows than this are joined, so that `merge-slices` may find them whole.
+MANY_ROWS = 32  # The gradients of more rows than this become one concat, which `merge-slices` may remove.
 
 
 class Accumulator:
@@ -27,13 +28,13 @@ class Accumulator:
         self._parts: dict[Value, list[Operation]] = {}  # sparse updates that have no sum to go in yet
 
     def add(self, value: Value, gradient: Value) -> None:
-        total, padding = self._sums.get(value), _padding(gradient)
-        if padding is None:
+        total, update = self._sums.get(value), _sparse_update(gradient)
+        if update is None:
             self._add_pending_parts(value, gradient if total is None else total + gradient)
         elif total is None:
-            self._parts.setdefault(value, []).append(padding)
+            self._parts.setdefault(value, []).append(update)
         else:
-            self._sums[value] = _with_part(total, padding)
+            self._sums[value] = _with_part(total, update)
 
     def get(self, value: Value) -> Value | None:
         """The sum so far, if any gradient has arrived."""
@@ -59,8 +60,8 @@ class Accumulator:
         parts = self._parts.pop(value, [])
         if (whole := _as_concat(parts)) is not None:
             total = total + whole
-        for padding in parts:
-            total = _with_part(total, padding)
+        for update in parts:
+            total = _with_part(total, update)
         self._sums[value] = total
 
 
@@ -78,10 +79,12 @@ def returning_inputs(body: Graph, invariant: Sequence[int]) -> Graph:
 
 
 class LoopCotangents:
-    """The state of a loop's backward pass: the gradients of the operands that `outputs` has as keys.
+    """The gradients that a loop's backward pass carries from one iteration to the next.
 
-    Each seeds that output of the body, and is replaced by the gradient of its input. But a sum over the steps
-    would stall in half precision. So for such an invariant operand the state is float32, and seeds nothing.
+    `outputs` maps the position of each such operand to the output of the body that its gradient seeds. An
+    iteration replaces that gradient by the gradient of the body's input. The exception is an invariant
+    operand in half precision, where a long sum would stop growing. Its gradient seeds nothing, and is summed
+    in float32.
     """
 
     def __init__(self, op: Operation, outputs: Mapping[int, int]) -> None:
@@ -117,12 +120,12 @@ class LoopCotangents:
 
 def _widened_sum(total: Value, gradient: Value) -> Value:
     """The sum of a float32 total and a half-precision gradient, which stays sparse if it was."""
-    if (padding := _padding(gradient)) is None:
+    if (update := _sparse_update(gradient)) is None:
         return total + ops.convert(gradient, dtype=total.dtype)
-    return _with_part(total, padding)
+    return _with_part(total, update)
 
 
-def _padding(x: Value) -> Operation | None:
+def _sparse_update(x: Value) -> Operation | None:
     """The op that made `x` by writing an update into zeros, if one did."""
     op = x.made_by(ops.update_slice) or x.made_by(ops.scatter)
     if op is None or not x.shape or not op.attrs.get("accumulate", True):
@@ -148,10 +151,10 @@ def _as_concat(parts: list[Operation]) -> Value | None:
     return ops.concat(*(rows.get(at, zero) for at in range(size)), axis=0)
 
 
-def _with_part(total: Value, padding: Operation) -> Value:
-    _, part, *place = padding.operands
-    if part.dtype is not total.dtype:
-        part = ops.convert(part, dtype=total.dtype)
-    if padding.primitive is ops.update_slice:
-        part = ops.take_slice(total, *place, **padding.attrs) + part
-    return padding.primitive(total, part, *place, **padding.attrs)
+def _with_part(total: Value, update: Operation) -> Value:
+    """`total + update.result`, computed on only the elements that the sparse update writes."""
+    _, part, *place = update.operands
+    part = converted(part, total.dtype)
+    if update.primitive is ops.update_slice:
+        part = ops.take_slice(total, *place, **update.attrs) + part
+    return update.primitive(total, part, *place, **update.attrs)

@@ -18,8 +18,8 @@ from agog.ir.graph import Value
 from agog.passes.control_builders import Build, Values, repeat_while, row, with_row
 
 MOST_SNAPSHOTS, FEWEST_SNAPSHOTS = 64, 16
-SNAPSHOT_BYTES = 4 << 20  # for all together, unless the fewest take more
-MOST_RUNS = 8  # The rule is followed this far. Longer loops are still right, but slower.
+SNAPSHOT_BYTES = 4 << 20  # for all the snapshots together, but there are never fewer than FEWEST_SNAPSHOTS
+MOST_RUNS = 8  # The spacing is computed for up to this many runs. A longer loop is still right, but slower.
 
 
 def snapshot_count(state_bytes: int) -> int:

@@ -36,11 +36,11 @@ from agog.passes.autodiff.reverse import Differentiation, Observer, keep_alive
 from agog.passes.autodiff.summed_products import sink_products
 from agog.passes.autodiff.unused_paths import Paths
 from agog.passes.control_builders import Values
-from agog.passes.loop_forms import for_as_scan, for_as_while, scan_as_for, zeros
+from agog.passes.loop_forms import for_as_scan, for_as_while, scan_as_for
 from agog.passes.memory.inplace import ViewRoots, input_versions
 from agog.passes.optimize.inline import expand, inline
 from agog.passes.optimize.loops import with_constants
-from agog.passes.rewriting import everywhere, rewrite_graph
+from agog.passes.rewriting import everywhere, rewrite_graph, zeros
 
 # A scan stacks its residuals, unless they would take this many bytes and either it has this many steps, or
 # they are this many times the size of its operands and results.
@@ -161,7 +161,7 @@ class ControlFlowGradients:
 
 
 def _alone(loop: Operation) -> Graph:
-    """A graph of just this loop, with nothing that would show if it ran again, and no added ops."""
+    """A graph of just this loop, with its observable effects removed and its composite ops expanded."""
     types = control_builders.types_of(loop.operands)
     graph = control_builders.region(types, lambda x: loop.primitive.emit(*x, **loop.attrs).results)
     is_expanded = not any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(graph))
@@ -185,7 +185,8 @@ def _unless_adaptive(loop: Operation, found: Gradients) -> Gradients:
 
 
 def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:
-    """It does not if a residual is a whole array that a step updates in place, or if there are too many."""
+    """Whether a scan should stack its residuals. It should not if one is a whole array that each step updates
+    in place, or if the stacks would be too large."""
     length, roots, versions = scan.attrs["length"], ViewRoots(body), input_versions(body)
     in_place = {at for at in range(ops.carried(scan)) if versions.get(body.outputs[at]) == at}
     whole = (x for x in residuals if x.type.size == roots[x].type.size > SMALL)
@@ -234,10 +235,12 @@ def _scan_vjp(
     wanted: Sequence[int],
     observe: Observer | None,
 ) -> Gradients:
+    """The VJP of a scan that has stacked its residuals: a scan over them in the other direction."""
     inner, count, forward = stacked.body, ops.carried(op), [*op.operands, *op.results]
     body: Graph = op.attrs["body"]
     returned = {at: number for number, at in enumerate(stacked.returned_inputs, stacked.outputs)}
-    totals = LoopCotangents(op, {at: returned.get(at, at) for at in wanted if not ops.is_sequence(op, at)})
+    seeded = {at: returned.get(at, at) for at in wanted if not ops.is_sequence(op, at)}
+    cotangents = LoopCotangents(op, seeded)
     sequences = [at for at in wanted if ops.is_sequence(op, at)]
     saved_outputs = {x: at for at, x in enumerate(inner.forward.outputs)}
     arriving = {
@@ -251,19 +254,20 @@ def _scan_vjp(
     def step(state: Values, rows: Values) -> tuple[Values, Values]:
         row = iter(rows)
         saved = [x if x.type == each.type else next(row) for x, each in zip(kept, inner.saved, strict=True)]
-        seeds = totals.seeds(state) | dict(zip(arriving, row, strict=True))
+        seeds = cotangents.seeds(state) | dict(zip(arriving, row, strict=True))
         found = _emit_backward(inner, saved, seeds, wanted, observe)
-        return totals.next(state, found), or_zeros(found, sequences, body.inputs)
+        return cotangents.next(state, found), or_zeros(found, sequences, body.inputs)
 
     state, rows = control_builders.emit_scan(
         step,
-        totals.first(start),
+        cotangents.first(start),
         [*stacks, *arriving.values()],
         op.attrs["length"],
         not op.attrs["reverse"],
     )
     results = sink_products([*state, *rows])
-    return totals.gradients(results[: len(state)]) | dict(zip(sequences, results[len(state) :], strict=True))
+    of_sequences = dict(zip(sequences, results[len(state) :], strict=True))
+    return cotangents.gradients(results[: len(state)]) | of_sequences
 
 
 def _checkpointing_vjp(
@@ -281,21 +285,22 @@ def _checkpointing_vjp(
             returning_inputs(alone, list(so_far)), loop.operands, _seeds(loop, given, so_far), wanted, observe
         )
     body, count = unobservable(loop.attrs["body"]), ops.carried(loop)
-    start, invariant, totals = loop.operands[:count], loop.operands[count:], LoopCotangents.of(loop, wanted)
+    start, invariant = loop.operands[:count], loop.operands[count:]
+    cotangents = LoopCotangents.of(loop, wanted)
     returning = returning_inputs(body, [at for at in wanted if at >= count])
 
     def step(state: Values) -> Values:
         return inline(body, [*state, *invariant])
 
     def backward_step(state: Values, gradients: Values) -> Values:
-        found = emit_vjp(returning, [*state, *invariant], totals.seeds(gradients), wanted, observe)
-        return totals.next(gradients, found)
+        found = emit_vjp(returning, [*state, *invariant], cotangents.seeds(gradients), wanted, observe)
+        return cotangents.next(gradients, found)
 
     *_, steps = control_builders.emit_while(
         [*start, ops.index_constant(0)], lambda x: [*step(x[:-1]), x[-1] + 1]
     )
-    first = totals.first({**given, **so_far})
-    return totals.gradients(fold_in_reverse(step, start, steps, backward_step, first, communicates(body)))
+    first = cotangents.first({**given, **so_far})
+    return cotangents.gradients(fold_in_reverse(step, start, steps, backward_step, first, communicates(body)))
 
 
 def with_stacks(vjp: Operation) -> Graph | None:
@@ -317,7 +322,10 @@ def with_stacks(vjp: Operation) -> Graph | None:
 
 
 def emit_pure_vjp(op: Operation) -> Values:
-    """Emit what an `ag.vjp` computes, with no undo log. An observer, even an idle one, rules that out."""
+    """Emit what an `ag.vjp` computes, with no undo log.
+
+    It passes an observer that does nothing, because a loop with an observer never becomes an `ag.vjp`.
+    """
     body, wanted = with_stacks(op) or op.attrs["body"], op.attrs["wanted"]
     inputs, seeds = op.operands[: len(body.inputs)], op.operands[len(body.inputs) :]
     given = dict(zip(op.attrs["given"], seeds, strict=True))

@@ -53,7 +53,8 @@ def emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, 
     outputs, tangents = _emit_jvp(graph, arguments, given)
     if not ops.is_adaptive(graph) or is_observable(graph):
         return outputs, tangents
-    # Only a further derivative needs steps that suit these tangents, which a batch of them could not share.
+    # Steps that are chosen to suit the tangents would differ across a batch of tangents. Only a further
+    # derivative needs them. So the values come from a copy without markers, and the derivatives from above.
     values, found = _emit_jvp(_without_markers(graph), arguments, given)
     values = [ops.stand_in(x, y) if y.dtype.is_inexact else y for x, y in zip(outputs, values, strict=True)]
     return values, {at: ops.stand_in(x, found[at]) for at, x in tangents.items()}
@@ -96,7 +97,10 @@ def _emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values,
 
 
 def _error_ratios(*operands: Value) -> Value:
-    """Those of one tangent and, by a new marker, of its own tangents. One that is not finite is ignored."""
+    """The error of a tangent over its tolerance, or 0 where that is not finite.
+
+    It adds a new `ag.tangent_error`, so that a further derivative brings in the error of its tangents too.
+    """
     error, size, atol, rtol = map(ops.absolute, operands)
     ratios = error / (atol + rtol * size)
     return ops.maximum(ops.select(ops.less(ratios, math.inf), ratios, 0.0), ops.tangent_error(*operands))
@@ -114,7 +118,7 @@ def _op_jvp(op: Operation, arriving: Tangents) -> Tangents:
             for at, x in enumerate(op.operands)
         ]
         return {0: primitive(*operands, **op.attrs)}
-    # A diagonal is its own transpose. Only `kink` tells a tangent from a gradient.
+    # A diagonal Jacobian is its own transpose. `kink` is left out, as it treats the two modes differently.
     if (primitive.kind is Kind.ELEMENTWISE and primitive is not ops.kink) or primitive is ops.assign:
         terms = [term for at, tangent in arriving.items() if (term := ops.times_derivative(op, at, tangent))]
         return {0: functools.reduce(operator.add, terms)} if terms else {}
@@ -173,7 +177,7 @@ def vjp_of_vjp(op: Operation, arriving: Sequence[Value | None], active: set[int]
 
 
 def _has_symmetric_hessian(graph: Graph) -> bool:
-    """It has, unless an op gives a derivative that is not that of its value."""
+    """True unless the graph has an op whose derivative is not that of its value, such as `stop_gradient`."""
     markers = ops.stop_gradient, ops.scale_gradient, ops.stand_in, ops.kink
     return not any(op.primitive in markers for op in ops.all_ops(graph))
 

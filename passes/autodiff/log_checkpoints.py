@@ -36,9 +36,11 @@ def _size(state: Values) -> int:
 
 
 class Loop(NamedTuple):
-    """`step` pushes one step's log. Steps go from `first` up to `end`, on a state that is like `state`.
+    """A loop whose log is checkpointed.
 
-    The backward pass restores the arrays of the state that `restored` numbers. Its adjoint ends with them.
+    `step` runs one iteration and pushes its log. Iterations are numbered from `first` up to `end`, and
+    `state` gives the types of what they carry. `restored` has the positions in the state of the arrays that
+    the backward pass restores. Those arrays come last in that pass's own state, the *adjoint*.
     """
 
     step: Step
@@ -58,8 +60,11 @@ def _push_snapshot(number: Value, state: Values) -> Values:
 def _within_budget(
     step: Step, budget: int, when_full: Callable[[Value, Values, Value, Value], object]
 ) -> Step:
-    """A step whose state ends with three more values: the first step in the log of this segment, the height
-    at which that log begins, and the fewest steps that have filled the budget."""
+    """Wrap `step` so that it calls `when_full` and starts a new segment once the log exceeds the budget.
+
+    The new step carries three more values: the first iteration of the current segment, the stack's height
+    when that began, and the fewest iterations that have ever filled the budget.
+    """
 
     def guarded(number: Value, carried: Values) -> Values:
         *state, since, bottom, fewest = carried
@@ -119,11 +124,11 @@ def _bounds(loop: Loop, lower: Value, upper: Value) -> tuple[Value, Value]:
 
 
 def _log_segment_before(loop: Loop, goal: Value, fewest: Value, snapshots: Value, *arrays: Value) -> Values:
-    """Leave on the stack the log of some steps that end at `goal`.
+    """Run the loop again from a snapshot, and leave on the stack the log of a segment that ends at `goal`.
 
-    Returns the first of those steps, and the new `fewest` and number of `snapshots`; and the restored
-    `arrays` as this run left them. They must match its log, and a GPU's scatter may give other bits each
-    time.
+    Returns the segment's first iteration, the new `fewest`, the new number of `snapshots`, and the restored
+    `arrays` as this run left them. The arrays are replaced because they must match the new log, and a GPU's
+    scatter may round differently on each run.
     """
     top, is_spent = stack.height(), ops.equal(stack.pop(type=ops.INDEX), goal)
     stack.seek.emit(ops.select(is_spent, top - (_size(loop.state) + ops.INDEX.nbytes), top))

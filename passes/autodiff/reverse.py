@@ -19,14 +19,14 @@ from agog.passes.analysis.activity import active_values, differentiable_operands
 from agog.passes.autodiff.accumulate import Accumulator
 from agog.passes.autodiff.unused_paths import (
     Paths,
+    guarded_against_nan,
     perhaps_unused,
     reads_values,
-    without_leak,
     zero_if_unused,
 )
 from agog.passes.extents import narrow
 from agog.passes.optimize.dce import eliminate_dead_code
-from agog.passes.optimize.inline import expand, inline
+from agog.passes.optimize.inline import expand, inline, visited
 from agog.passes.optimize.upcast import upcast
 
 # Running these again inside a fused backward kernel is cheaper than storing and loading their results.
@@ -135,16 +135,14 @@ class Differentiation:
         # That module differentiates regions, and so imports this one.
         from agog.passes.autodiff.control_flow import ControlFlowGradients
 
-        self._control_flow, graph = ControlFlowGradients(), self._graph
+        self._control_flow = ControlFlowGradients()
 
         def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
             if op.primitive is not ops.scan or self._active.isdisjoint(op.results):
                 return None
             return self._control_flow.prepare(op, operands, numbers_in(op.operands, self._active))
 
-        with Graph(graph.name, graph.inputs) as prepared:
-            prepared.outputs = inline(graph, graph.inputs, visit=visit)
-        return prepared
+        return visited(self._graph, visit)
 
     def _choose_saved(self, watched: Sequence[int]) -> list[Value]:
         graph = self._graph
@@ -184,10 +182,10 @@ class Differentiation:
                     numbers = numbers_in(op.operands, active)
                     if is_control := op.primitive.kind is Kind.CONTROL:
                         given = {at: gradient for at, gradient in enumerate(arriving) if gradient}
-                        is_mended = op in unused and not self._is_region and op.primitive is not ops.cond
-                        sums = Accumulator() if is_mended else cotangents
+                        guards_nan = op in unused and not self._is_region and op.primitive is not ops.cond
+                        sums = Accumulator() if guards_nan else cotangents
                         found = self._control_flow.gradients(op, given, numbers, sums, observe, op in unused)
-                        if is_mended:
+                        if guards_nan:
                             found = {at: zero_if_unused(op, arriving, x) for at, x in found.items()}
                     else:
                         found = operand_gradients(op, arriving, numbers, paths, op in unused)
@@ -291,7 +289,7 @@ def operand_gradients(
         assert gradient is not None
         found = {at: ops.operand_gradient(op, at, gradient) for at in sorted(active)}
         if paths is not Paths.ONE and not may_be_unused:
-            found = {at: x and without_leak(op, at, gradient, x, paths) for at, x in found.items()}
+            found = {at: x and guarded_against_nan(op, at, gradient, x, paths) for at, x in found.items()}
     gradients = {at: gradient for at, gradient in found.items() if gradient is not None and at in active}
     if may_be_unused and reads_values(op, cursor.graphs[-1].ops[start:]):
         return {at: zero_if_unused(op, arriving, x) for at, x in gradients.items()}

@@ -14,6 +14,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.passes.control_builders import Values
 from agog.passes.optimize.trace_cleanup import drop_unused
+from agog.passes.rewriting import use_counts
 
 _LEAST_SIZE = 256  # elements. A smaller matrix has its product unrolled in the loop.
 _MOST_GROWTH = 2  # The factors may be this many times the size of the rows that the scan has anyway.
@@ -31,7 +32,7 @@ def sink_products(results: Values) -> Values:
     """Replace the scan that was just emitted, if it sums products. Returns what stands for its `results`."""
     scan = cursor.graphs[-1].ops[-1]
     body, count = scan.attrs["body"], ops.carried(scan)
-    uses = Counter([*body.outputs, *(x for op in body.ops for x in op.operands)])
+    uses = use_counts(body)
     stacks = {x: scan.operands[at] for at, x in enumerate(body.inputs) if ops.is_sequence(scan, at)}
     rows = [*stacks, *body.outputs[count:]]
 
@@ -101,8 +102,8 @@ def _terms(total: Value, following: Value, uses: Counter[Value]) -> list[_Term]:
 
 def _factors(x: Value) -> tuple[Value, Value] | None:
     """`left` and `right`, if `x` is `left.T @ right`."""
-    if (turned := _untransposed(x)) is not None:
-        factors = _factors(turned)
+    if (source := _untransposed(x)) is not None:
+        factors = _factors(source)
         return factors and (factors[1], factors[0])
     product = x.made_by(ops.matmul)
     left = product and _untransposed(product.operands[0])

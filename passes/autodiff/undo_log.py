@@ -164,7 +164,8 @@ class Reversal:
             self._versions[old] = self._versions.pop(new)
 
     def _apply_rule(self, op: Operation, arriving: Gradients, watched: set[int]) -> Gradients:
-        """A rule uses forward values freely, so emit it aside, and copy it with what stands for those."""
+        """Emit an op's VJP rule. The rule reads forward values directly, so it is traced into a graph of its
+        own, and then copied with those values replaced by what `_get` gives."""
         with Graph() as rule:
             if op.primitive is ops.checkpoint:
                 found = ControlFlowGradients().gradients(op, arriving, watched, self._cotangents, None)
@@ -246,7 +247,8 @@ class Reversal:
 
 
 def _is_cheap(op: Operation) -> bool:
-    """Whether to compute it again. One elementary function of a scalar costs more than a push and a pop."""
+    """Whether to recompute an op, rather than push its result. An elementary function of a scalar is pushed,
+    as it costs more than a push and a pop."""
     primitive = op.primitive
     if primitive.kind is Kind.ELEMENTWISE and primitive is not ops.stand_in:
         return primitive.is_exact or primitive in (ops.copy, ops.check_index) or op.result.type.size > SMALL
@@ -377,9 +379,10 @@ class _Loop:
         return inputs
 
     def _logged_step(self, operands: Mapping[int, Value]) -> log_checkpoints.Step:
-        return lambda step, state: self._body.emit_outputs([*state, *self._at_step(step, operands).values()])[
-            : self._count
-        ]
+        def logged(step: Value, state: Values) -> Values:
+            return self._body.emit_outputs([*state, *self._at_step(step, operands).values()])[: self._count]
+
+        return logged
 
     def emit_forward(self, given: Values) -> Values:
         operands, steps = dict(enumerate(given)), list[Value]()
@@ -409,10 +412,8 @@ class _Loop:
         start = cotangents.first({**given, **so_far})
 
         def step_back(step: Value, state: Values) -> Values:
-            sums, known = (
-                state[: len(start)],
-                {inputs[at]: x for at, x in self._at_step(step, operands).items()},
-            )
+            sums = state[: len(start)]
+            known = {inputs[at]: x for at, x in self._at_step(step, operands).items()}
             found, versions = self._body.emit_backward(
                 cotangents.seeds(sums).values(), state[len(start) :], known
             )
@@ -435,7 +436,7 @@ def _most_steps(loop: Operation, ranges: Ranges) -> float:
         return math.inf
     body = loop.attrs["body"]
     index, most = body.inputs[ops.carried(loop)], ranges.most_steps(*ops.bounds_of(loop))
-    for op in body.ops:  # Each iteration checks another index, which may be negative.
+    for op in body.ops:  # An index that passes a bounds check lies in [-size, size).
         if op.primitive is ops.check_index and op.operands[0] is index:
             most = min(most, 2 * op.attrs["size"])
     return most

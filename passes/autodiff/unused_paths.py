@@ -6,8 +6,8 @@
 At 0, an eager tape never visits `root`. A compiled branch or loop gives it a zero cotangent, and zero times
 its infinite derivative is NaN. So around such ops, a zero cotangent gives zero wherever it would give NaN.
 
-That holds for every op whose result goes only to branches, or to a variable that the next step overwrites,
-since any op passes on a NaN that it is given. Other ops pay for it only if they can make an infinity.
+An op whose result goes only to branches, or to a variable that the next iteration overwrites, always gets
+that guard, since any op passes on a NaN in its operands. Other ops get it only if they can make an infinity.
 """
 
 from __future__ import annotations
@@ -25,15 +25,15 @@ _SINGULAR = {
     *(ops.sqrt, ops.divide, ops.power, ops.exp, ops.exp2, ops.expm1, ops.log, ops.log1p, ops.log2),
     *(ops.log10, ops.asin, ops.acos, ops.acosh, ops.atanh, ops.atan2, ops.lgamma),
 }
-_DEPTH = 3  # how far back to look for one
+_DEPTH = 3  # how many ops back from a factor to look for a singular one
 
 
 class Paths(enum.Enum):
     """What control flow there is around a graph that is differentiated."""
 
-    ONE = enum.auto()
-    SEVERAL = enum.auto()  # It is a region, or has some.
-    UNSEEN = enum.auto()  # It is one entry of a tape that has recorded some, so its inputs could be anything.
+    ONE = enum.auto()  # There is none.
+    SEVERAL = enum.auto()  # The graph is a region, or has control flow.
+    UNSEEN = enum.auto()  # It is an entry of a tape that has control flow. Any input may be infinite.
     UNSURE = enum.auto()  # It is such an entry, or a branch, and any of its outputs may go unused.
 
 
@@ -42,7 +42,8 @@ def has_branch(graph: Graph) -> bool:
 
 
 def _chooses(op: Operation) -> bool:
-    """In a loop, Python's `min` and `max` are selections of scalars."""
+    """Whether the op is a branch. A select of float scalars counts, since Python's `min` and `max` become
+    those in a loop."""
     is_extreme = op.primitive is ops.select and not op.result.shape and op.result.dtype.is_inexact
     return is_extreme or op.primitive is ops.cond
 
@@ -87,13 +88,14 @@ def zero_if_unused(op: Operation, arriving: Sequence[Value | None], gradient: Va
     return _without_nan(gradient, ops.spread(is_unused, gradient.shape, tuple(range(len(gradient.shape)))))
 
 
-def without_leak(op: Operation, at: int, arriving: Value, gradient: Value, paths: Paths) -> Value:
-    """The `gradient` that the cotangent `arriving` gives the operand with this number, mended."""
+def guarded_against_nan(op: Operation, at: int, arriving: Value, gradient: Value, paths: Paths) -> Value:
+    """The `gradient` of operand `at`, with 0 for NaN where `arriving` is 0, if the op's derivative may be
+    infinite."""
     if op.primitive is ops.multiply:
-        may_leak = paths is Paths.UNSEEN or _may_be_infinite(op.operands[1 - at], _DEPTH)
+        may_be_nan = paths is Paths.UNSEEN or _may_be_infinite(op.operands[1 - at], _DEPTH)
     else:
-        may_leak = _may_be_infinite(op.results[0], 1)
-    if not may_leak or gradient.type != arriving.type or gradient.dtype.is_complex:
+        may_be_nan = _may_be_infinite(op.results[0], 1)
+    if not may_be_nan or gradient.type != arriving.type or gradient.dtype.is_complex:
         return gradient
     return _without_nan(gradient, ops.equal(arriving, 0.0))
 

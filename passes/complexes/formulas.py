@@ -215,7 +215,7 @@ def _atanh(x: Value, y: Value) -> Parts:
     return copysign(real, x), _where(is_upright, copysign(math.pi / 2, y), imag)
 
 
-def _turned(odd: Formula, x: Value, y: Value) -> Parts:
+def _rotated(odd: Formula, x: Value, y: Value) -> Parts:
     """-i f(iz), for a function that is odd and commutes with conjugation."""
     imag, real = odd(y, x)
     return real, imag
@@ -235,13 +235,13 @@ FORMULAS: dict[Primitive, Formula] = {
     ops.sinh: _sinh,
     ops.cosh: _cosh,
     ops.tanh: _tanh,
-    ops.sin: functools.partial(_turned, _sinh),
+    ops.sin: functools.partial(_rotated, _sinh),
     ops.cos: lambda x, y: _cosh(-y, x),
-    ops.tan: functools.partial(_turned, _tanh),
+    ops.tan: functools.partial(_rotated, _tanh),
     ops.asin: _asin,
     ops.acos: _acos,
-    ops.atan: functools.partial(_turned, _atanh),
-    ops.asinh: functools.partial(_turned, _asin),
+    ops.atan: functools.partial(_rotated, _atanh),
+    ops.asinh: functools.partial(_rotated, _asin),
     ops.acosh: _acosh,
     ops.atanh: _atanh,
 }

@@ -14,14 +14,15 @@ from agog.ir.dtypes import DType, c128, f64
 from agog.ir.errors import require
 from agog.ir.types import Shape, resized
 from agog.passes.complexes.formulas import FORMULAS
-from agog.passes.rewriting import everywhere, rewrite_graph
+from agog.passes.rewriting import converted, everywhere, rewrite_graph
 
-FEW_LINES = 8  # Fewer leave a vector's lanes idle, so each is folded into a matrix of shorter lines.
-FEW_ROWS, FOLD_FROM, FOLD_REAL_FROM = 4, 64, 512  # Fewer rows or points do not repay the further steps.
+FEW_LINES = 8  # With fewer lines, vector lanes would be idle, so each line is folded into a matrix.
+# Folding pays only if it gives at least FEW_ROWS rows, and the line has this many complex or real points.
+FEW_ROWS, FOLD_FROM, FOLD_REAL_FROM = 4, 64, 512
 
 
 class _Transform(NamedTuple):
-    """Along one axis. Whether it is from real numbers follows from its operand."""
+    """A transform along one axis. It is from real numbers if its operand is real."""
 
     axis: int
     size: int
@@ -63,11 +64,11 @@ def _along(x: Value, t: _Transform) -> Value:
 def _in_precision(x: Value, dtype: DType) -> Value:
     if x.dtype.is_complex:
         return ops.from_parts(*(_in_precision(part, dtype) for part in ops.parts_of(x)))
-    return x if x.dtype is dtype else ops.convert(x, dtype=dtype)
+    return converted(x, dtype)
 
 
 def _rows(t: _Transform, is_real: bool) -> int:
-    """Those of the squarest matrix that a line can be folded into, whose columns the kernel takes.
+    """The number of rows of the squarest matrix that a line folds into, with columns that suit the kernel.
 
     The step that has real numbers gets an even size if there is one, since that halves its work.
     """
@@ -85,7 +86,7 @@ def _step(x: Value, t: _Transform, period: int = 1) -> Value:
 
 
 def _folded(x: Value, t: _Transform, rows: int) -> Value:
-    """Cooley and Tukey's: take each line as a matrix, transform its columns, twiddle, and do its rows.
+    """Cooley-Tukey: view each line as a matrix, transform its columns, twiddle, and transform its rows.
 
     Real columns have only half spectra. The frequencies that are then missing mirror some that are there.
     """

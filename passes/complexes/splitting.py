@@ -6,7 +6,7 @@ from agog.ir import Graph, Operation, Value, ops
 from agog.ir.dtypes import DType, boolean
 from agog.ir.primitive import Kind
 from agog.passes.complexes.formulas import FORMULAS, Parts
-from agog.passes.rewriting import everywhere, rewrite_graph
+from agog.passes.rewriting import converted, everywhere, rewrite_graph
 
 
 @everywhere
@@ -73,12 +73,10 @@ class _Splitter:
 
     def _converted(self, z: Value, dtype: DType) -> Value:
         if not z.dtype.is_complex:
-            return ops.from_parts(_as(z, dtype.part), 0)
+            return ops.from_parts(converted(z, dtype.part), 0)
         x, y = self.parts(z)
         if dtype is boolean:
             return ops.bitwise_or(ops.not_equal(x, 0), ops.not_equal(y, 0))
-        return ops.from_parts(_as(x, dtype.part), _as(y, dtype.part)) if dtype.is_complex else _as(x, dtype)
-
-
-def _as(x: Value, dtype: DType) -> Value:
-    return x if x.dtype is dtype else ops.convert(x, dtype=dtype)
+        if dtype.is_complex:
+            return ops.from_parts(converted(x, dtype.part), converted(y, dtype.part))
+        return converted(x, dtype)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from agog.ir import Graph, Operation, Value, ops
-from agog.passes.optimize.inline import inline
+from agog.passes.optimize.inline import visited
 
 MAX_BATCHED_WINDOW = 1024  # elements
 
@@ -21,10 +21,10 @@ def has_extents(graph: Graph) -> bool:
 def narrow(graph: Graph, is_repeated: bool = False) -> Graph:
     """Inside loops, turn reductions, products and updates of run-time length into loops over that length.
 
-    What a mask selects is not packed, if it is only reduced or put back. Each new loop computes single
-    elements of its operands, so the padded tensors are never built. Outside any loop the ops stay, since
-    vectors over the bound are faster there, unless `is_repeated` says that the graph itself will run many
-    times. The result can still be differentiated and batched.
+    Each new loop computes single elements of its operands, so the padded tensors are never built. Outside any
+    loop the ops stay, since vectors over the bound are faster there, unless `is_repeated` says that the graph
+    itself will run many times. Anywhere, an `x[mask]` that is only reduced or written back becomes a select.
+    The result can still be differentiated and batched.
 
     Before:
 
@@ -105,13 +105,11 @@ def expand_extents(graph: Graph) -> Graph:
     """
     if not has_extents(graph):
         return graph
-    with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs, visit=_expanded)
-    return result
+    return visited(graph, _expanded)
 
 
 def _expanded(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
-    """The formulas keep the derivatives, so this goes into the region of an `ag.vjp` too."""
+    """This also enters the region of an `ag.vjp`, which is safe because the formulas preserve derivatives."""
     if op.regions:
         return ops.emit_like(op, operands, list(map(expand_extents, op.regions))).results
     return [op.primitive.formula(*operands, **op.attrs)] if isinstance(op.primitive, ops.ExtentOp) else None

@@ -20,7 +20,7 @@ Index: TypeAlias = tuple[Value | None, ...]
 
 
 class Context(Protocol):
-    """What the maker of a nest knows. `lazy` has the values to compute, and any other is read from memory."""
+    """What `Elements` needs from `Nests`. Values in `lazy` are computed, and others are read from memory."""
 
     lazy: set[Value]
 
@@ -60,7 +60,8 @@ def _is_at_most(a: Value, b: Value) -> bool:
 
 
 def _end_of(start: Value, length: Value, step: int) -> Value | None:
-    """A value that all of a slice's indices are below, if it was computed from one."""
+    """The `stop` of `x[start:stop]`, or a like bound for a negative step, if the ops that computed the start
+    and the length show it. Every index of the slice is below it."""
     if step < 0:
         last = start.made_by(ops.subtract)
         return last.operands[0] if last and ops.constant_value(last.operands[1]) == 1 else None
@@ -88,7 +89,8 @@ class Elements:
         self._written[old, _canonical(old, index)] = current
 
     def at(self, x: Value, index: Index, is_source: bool = False) -> Value:
-        """An element of `x`. If it `is_source` of a window or a gather, a slice is not built either."""
+        """Emit an element of `x`. With `is_source`, which says that a window or a gather reads `x`, a slice
+        is looked through too."""
         key = x, _canonical(x, index)
         if key not in self._elements:
             self._elements[key] = self._context.checked(self, *key) or self._find(*key, is_source)

@@ -17,15 +17,13 @@ from agog.ir.graph import cursor
 from agog.ir.interpreter import evaluate
 from agog.ir.primitive import Kind, Primitive
 from agog.passes.extents.padding import is_in_front, lengths_of, padding_of
-from agog.passes.optimize.inline import inline
+from agog.passes.optimize.inline import visited
 
 _OF_EQUAL_OPERANDS = {ops.subtract: 0, ops.equal: True, ops.less_equal: True, ops.less: False}
 
 
 def folded(graph: Graph) -> Graph:
-    with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs, visit=_Folder().visit)
-    return result
+    return visited(graph, _Folder().visit)
 
 
 class _Folder:

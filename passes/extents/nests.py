@@ -18,9 +18,10 @@ from agog.ir.types import Shape
 from agog.passes.control_builders import Values, emit_cond, emit_for
 from agog.passes.extents.elements import Elements, Index, load, store
 from agog.passes.extents.padding import Lengths, lengths_if_filled, lengths_of, starts_of
+from agog.passes.rewriting import converted
 
 LONG_SUM, LANES = 64, 4  # A sum of floats that may be longer than this keeps this many partial sums.
-SHORT_AXIS = 8  # No vector would make up for a second copy of a loop this short.
+SHORT_AXIS = 8  # A loop this short gains too little from vectors to be worth a second version.
 
 # The index and the upper bound of each enclosing loop of a nest.
 Loops: TypeAlias = dict[Value, Value]
@@ -28,7 +29,7 @@ Bounds: TypeAlias = Sequence[Value | int]
 Term: TypeAlias = Callable[[Index, Elements], Value]
 
 
-def bounds_of(shape: Shape, lengths: Lengths) -> list[Value | int]:
+def _loop_bounds(shape: Shape, lengths: Lengths) -> list[Value | int]:
     return [lengths.get(axis, size) for axis, size in enumerate(shape)]
 
 
@@ -71,10 +72,6 @@ def _in_lanes(bound: Value | int, step: Callable[[Value, Loops, Values], Values]
     return emit_for(count * LANES, upper, lambda at, state: step(at, {at: upper}, state), [first])[0]
 
 
-def _converted(x: Value, dtype: DType) -> Value:
-    return x if x.dtype is dtype else ops.convert(x, dtype=dtype)
-
-
 def _identity(by: ops.Reduction, dtype: DType) -> Value:
     wide = c128 if dtype.is_complex else by.accumulator(dtype)
     return ops.constant(type=TensorType(wide, ()), value=by.identity(wide))
@@ -102,13 +99,15 @@ def _has_dense_rows(x: Value) -> bool:
 
 
 class _Check(NamedTuple):
+    """A delayed `ag.check_index` of padded indices."""
+
     op: Operation
     indices: Value
     location: Location
 
     @property
     def bounds(self) -> Bounds:
-        return bounds_of(self.indices.shape, lengths_if_filled(self.indices, 0))
+        return _loop_bounds(self.indices.shape, lengths_if_filled(self.indices, 0))
 
     def is_covered(self, index: Index, loops: Loops) -> bool:
         """Whether these loops make `index` visit every position that counts."""
@@ -137,13 +136,10 @@ class Nests:
         self._stretches: dict[tuple[Value, ...], None] = {}  # the old and new lengths that a nest has met
         self._is_usual = False
 
-    def _elements(self, loops: Loops) -> Elements:
-        return Elements(self, loops)
-
     def versioned(self, write: Callable[[Value], Value], target: Value) -> Value:
-        """Emit `write(target)`. If its nest might broadcast a length of 1, a copy serves the usual case.
+        """Emit `write(target)`, in two versions if its nest might broadcast a run-time length of 1.
 
-        The indices of that copy have constant strides, so it can be vectorised.
+        The version for the usual case, in which the lengths are equal, has constant strides and vectorises.
         """
         waiting = dict(self._waiting)
 
@@ -187,7 +183,7 @@ class Nests:
 
     def _check(self, check: _Check) -> None:
         def step(index: Index, loops: Loops, _: Values) -> Values:
-            check.emit(self._elements(loops), index)
+            check.emit(Elements(self, loops), index)
             return []
 
         _nest(check.bounds, step, [], {})
@@ -200,8 +196,8 @@ class Nests:
 
     def copied(self, target: Value, op: Operation) -> Value:
         """`target`, with the elements of the op's result that are within its lengths."""
-        bounds = bounds_of(target.shape, lengths_of(op))
-        return self._filled(target, bounds, lambda index, loops: self._elements(loops).through(op, index))
+        bounds = _loop_bounds(target.shape, lengths_of(op))
+        return self._filled(target, bounds, lambda index, loops: Elements(self, loops).through(op, index))
 
     def _folded(
         self, by: ops.Reduction, x: Value, axes: Shape, bounds: Bounds, outer: Loops, term: Term
@@ -209,7 +205,7 @@ class Nests:
         """The reduction of terms like the elements of `x`, over loops along these of its axes."""
 
         def step(index: Index, loops: Loops, state: Values) -> Values:
-            return [by.combine(state[0], _converted(term(index, self._elements(loops)), state[0].dtype))]
+            return [by.combine(state[0], converted(term(index, Elements(self, loops)), state[0].dtype))]
 
         def line(index: Index, loops: Loops, state: Values) -> Values:
             return [
@@ -219,12 +215,12 @@ class Nests:
         start = [_identity(by, x.dtype)]
         is_long = by is ops.reduce_sum and x.dtype.is_float and axes and x.shape[axes[-1]] > LONG_SUM
         if is_long and not self._waiting:
-            return _converted(_nest(bounds[:-1], line, start, outer)[0], x.dtype)
-        return _converted(_nest(bounds, step, start, outer)[0], x.dtype)
+            return converted(_nest(bounds[:-1], line, start, outer)[0], x.dtype)
+        return converted(_nest(bounds, step, start, outer)[0], x.dtype)
 
     def reduced(self, target: Value, by: ops.Reduction, x: Value, axes: Shape, lengths: Lengths) -> Value:
         """`target`, with the reduction of what is within the lengths of `x`."""
-        bounds = bounds_of(x.shape, lengths)
+        bounds = _loop_bounds(x.shape, lengths)
         kept = [axis for axis in range(len(bounds)) if axis not in axes]
         order = ops.inverse([*kept, *axes])
 
@@ -248,25 +244,25 @@ class Nests:
                     elements.at(a, (*index[:-1], *inner)),
                     elements.at(b, (*index[:-2], *inner, index[-1])),
                 )
-                return ops.multiply(*(_converted(x, x.dtype.wide) for x in factors))
+                return ops.multiply(*(converted(x, x.dtype.wide) for x in factors))
 
             inner = inner_length(product) or a.shape[-1]
             return self._folded(ops.reduce_sum, a, (len(a.shape) - 1,), [inner], loops, term)
 
-        return self._filled(target, bounds_of(target.shape, lengths), element)
+        return self._filled(target, _loop_bounds(target.shape, lengths), element)
 
     def _multiplied_by_rows(self, target: Value, product: Operation, lengths: Lengths) -> Value:
         """Adds multiples of the second factor's rows, a few at a time, where dot products would go down its
         columns."""
-        (a, b), (*rows, columns) = product.operands, bounds_of(target.shape, lengths)
+        (a, b), (*rows, columns) = product.operands, _loop_bounds(target.shape, lengths)
         upper, zero = _as_value(inner_length(product) or a.shape[-1]), ops.index_constant(0)
 
         def add_rows(row: Index, outer: Loops, inner: Values, total: Value) -> Values:
             outer = outer | dict.fromkeys(inner, upper)
-            factors = [self._elements(outer).at(a, (*row, at)) for at in inner]
+            factors = [Elements(self, outer).at(a, (*row, at)) for at in inner]
 
             def step(column: Index, loops: Loops, state: Values) -> Values:
-                elements, index = self._elements(loops), (*row, *column)
+                elements, index = Elements(self, loops), (*row, *column)
                 terms = (
                     x * elements.at(b, (*row[:-1], at, *column)) for x, at in zip(factors, inner, strict=True)
                 )
@@ -289,14 +285,14 @@ class Nests:
         """`target`, with the running sums or products of what is within these lengths."""
         (x,), axis = op.operands, op.attrs["axis"]
         by = ops.reduce_sum if op.primitive is ops.cumulative_sum else ops.reduce_prod
-        bounds = bounds_of(x.shape, lengths)
+        bounds = _loop_bounds(x.shape, lengths)
 
         def line(outer: Index, outer_loops: Loops, state: Values) -> Values:
             def step(inner: Index, loops: Loops, carried: Values) -> Values:
                 index = *outer[:axis], *inner, *outer[axis:]
-                term = self._elements(loops).at(x, index)
-                total = by.combine(carried[1], _converted(term, carried[1].dtype))
-                return store(carried[0], index, _converted(total, x.dtype)), total
+                term = Elements(self, loops).at(x, index)
+                total = by.combine(carried[1], converted(term, carried[1].dtype))
+                return store(carried[0], index, converted(total, x.dtype)), total
 
             start = _identity(by, x.dtype)
             return _nest([bounds[axis]], step, [*state, start], outer_loops, reverse=op.attrs["reverse"])[:1]
@@ -308,7 +304,7 @@ class Nests:
         old, update, *place = op.operands
 
         def step(index: Index, loops: Loops, state: Values) -> Values:
-            elements = self._elements(loops)
+            elements = Elements(self, loops)
             if op.primitive is ops.update_window:
                 position = elements.moved(index, starts_of(op), op.attrs["spans"])
                 if target is old:
@@ -321,6 +317,6 @@ class Nests:
                 store(state[0], position, load(state[0], position) + new if op.attrs["accumulate"] else new)
             ]
 
-        return (
-            _nest(bounds_of(update.shape, lengths_of(op)), step, [target], {})[0] if old.type.size else target
-        )
+        if not old.type.size:
+            return target
+        return _nest(_loop_bounds(update.shape, lengths_of(op)), step, [target], {})[0]

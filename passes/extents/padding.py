@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from agog.ir import Operation, Value, ops
 from agog.ir.types import Shape
 
-# The length along each axis that it may not fill.
+# The run-time length of each axis that may be shorter than its bound.
 Lengths: TypeAlias = dict[int, Value]
 
 # Up to this bound, with at least this much fixed work for each index, vectors beat a loop over the length.

@@ -19,23 +19,24 @@ MAX_DEPTH = 60  # operations from one stored value to the next, since elements a
 
 _READS = ops.window, ops.gather
 _STORABLE = ops.mask, ops.window, ops.stretch
-_RUNNING = ops.cumulative_sum, ops.cumulative_prod
+_CUMULATIVE = ops.cumulative_sum, ops.cumulative_prod
 
 
 class _Use(NamedTuple):
-    """The position of an op that computes a value's elements. If aligned, it needs each where it writes."""
+    """The position of an op that computes a lazy value's elements. The use is *aligned* if the op is an
+    update that reads each element only at the position that it then writes."""
 
     position: int
     is_aligned: bool
 
 
-class Plan:
+class StorageChoices:
     """The choices for one graph.
 
     Attributes:
         lazy: The values whose elements are computed where they are needed.
         stored: Those that are written to memory where they are defined.
-        deferred: Results of products, running totals and updates, of which a mask keeps only a part. That
+        deferred: Results of matmuls, cumulative ops and updates, of which a mask keeps only a part. That
             mask is stored, and computes just that part.
     """
 
@@ -90,7 +91,7 @@ class Plan:
         return is_simple and not op.has_effect and self.lazy.issuperset(op.operands)
 
     def _can_defer(self, x: Value) -> bool:
-        if x.op is None or x.op.primitive in (ops.matmul, *_RUNNING):
+        if x.op is None or x.op.primitive in (ops.matmul, *_CUMULATIVE):
             return x.op is not None
         return x.op.primitive in (ops.update_window, ops.masked_scatter) and x.op.operands[0] in self.lazy
 
@@ -129,7 +130,7 @@ class Plan:
 
 
 def _is_followed(op: Operation) -> bool:
-    """Whether it is a view that takes each index from one of its result's."""
+    """Whether the op is a view that only permutes, adds or broadcasts axes."""
     view = op.primitive
     return isinstance(view, ops.View) and view.follow(op.operands[0].type, **op.attrs) is not None
 

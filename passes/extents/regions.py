@@ -16,18 +16,15 @@ from agog.passes.control_builders import Values, region, types_of
 from agog.passes.extents.folding import folded
 from agog.passes.extents.nests import Nests, inner_length
 from agog.passes.extents.padding import Lengths, is_worth_narrowing, lengths_if_filled, lengths_of
-from agog.passes.extents.planning import Plan
-from agog.passes.extents.selections import unpacked
+from agog.passes.extents.planning import StorageChoices
+from agog.passes.extents.selections import without_packing
 from agog.passes.optimize.inline import inline
 from agog.passes.optimize.trace_cleanup import drop_unused
+from agog.passes.rewriting import zeros
 
 
 def narrowed(graph: Graph, is_repeated: bool) -> Graph:
     return _Narrower(graph, is_repeated, is_in_loop=False).graph
-
-
-def _zeros(type: TensorType) -> Value:
-    return ops.constant(type=type, value=0)
 
 
 def _masked(x: Value, lengths: Lengths, fill: float) -> Value:
@@ -39,9 +36,9 @@ class _Narrower:
     """Narrows one graph. If it `is_in_loop`, the new `graph` also takes and returns its `scratch`, last."""
 
     def __init__(self, graph: Graph, is_repeated: bool, is_in_loop: bool) -> None:
-        graph = unpacked(folded(graph))
+        graph = without_packing(folded(graph))
         self._is_repeated, self._is_in_loop = is_repeated, is_in_loop
-        self._plan, self._nests = Plan(graph), Nests()
+        self._choices, self._nests = StorageChoices(graph), Nests()
         self.scratch: list[Value] = []
         with Graph(graph.name, graph.inputs) as self.graph:
             outputs = inline(graph, graph.inputs, visit=self._visit)
@@ -50,14 +47,14 @@ class _Narrower:
         drop_unused(self.graph, 0, self.graph.outputs)
 
     def _new_scratch(self, type: TensorType) -> Value:
-        return self.graph.add_input(type) if self._is_in_loop else _zeros(type)
+        return self.graph.add_input(type) if self._is_in_loop else zeros(type)
 
     def _built(
         self, type: TensorType, lengths: Lengths, fill: float, write: Callable[[Value], Value]
     ) -> Value:
         """A value of which `write` supplies the elements that are within the lengths."""
         if not lengths:
-            return self._nests.versioned(write, _zeros(type))
+            return self._nests.versioned(write, zeros(type))
         self.scratch.append(self._nests.versioned(write, self._new_scratch(type)))
         return _masked(self.scratch[-1], lengths, fill)
 
@@ -71,11 +68,11 @@ class _Narrower:
         if not self._is_repeated or len(op.results) != 1 or op.primitive is ops.custom_gradient:
             return None
         new = op.primitive.emit(*operands, **op.attrs)
-        if op.result in self._plan.lazy and not isinstance(op.primitive, ops.Reduction):
+        if op.result in self._choices.lazy and not isinstance(op.primitive, ops.Reduction):
             self._nests.lazy.add(new.result)
-        if op.result in self._plan.stored:
-            return [self._stored(new, op.operands[0] in self._plan.deferred)]
-        return [(None if op.result in self._plan.deferred else self._replaced(new)) or new.result]
+        if op.result in self._choices.stored:
+            return [self._stored(new, op.operands[0] in self._choices.deferred)]
+        return [(None if op.result in self._choices.deferred else self._replaced(new)) or new.result]
 
     def _stored(self, op: Operation, is_deferred: bool) -> Value:
         lengths, source = lengths_of(op), op.operands[0].op

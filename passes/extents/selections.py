@@ -1,4 +1,4 @@
-"""Computes on what a mask selects where those elements lie, so that they need not be packed.
+"""Replaces `x[mask]` by selects over all of `x`, so that the chosen elements need not be packed.
 
 `x[m]` gathers the selected elements to the front. Elementwise ops do not care where an element is, nor does a
 reduction, and an assignment through the same mask puts each one back. So `x[m].sum()` becomes
@@ -14,16 +14,15 @@ from typing import NamedTuple
 from agog.ir import Graph, Operation, Value, ops
 from agog.ir.dtypes import boolean
 from agog.ir.primitive import Kind
-from agog.passes.optimize.inline import inline
+from agog.passes.optimize.inline import visited
 from agog.passes.optimize.trace_cleanup import drop_unused
 
 
-def unpacked(graph: Graph) -> Graph:
+def without_packing(graph: Graph) -> Graph:
     """The graph must be folded, so that equal masks are one value."""
     if not any(op.primitive is ops.true_first for op in graph.ops):
         return graph
-    with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs, visit=_Unpacker().visit)
+    result = visited(graph, _SelectionRewriter().visit)
     drop_unused(result, 0, result.outputs)
     return result
 
@@ -36,14 +35,14 @@ class _Selected(NamedTuple):
 
 
 def _counted(length: Value) -> Value | None:
-    """The flags of which `length` is the count."""
+    """The bool tensor whose true elements `length` counts, if it is such a count."""
     total = length.made_by(ops.reduce_sum)
     ones = total and total.operands[0].made_by(ops.convert)
     return ones.operands[0] if ones and ones.operands[0].dtype is boolean else None
 
 
 def _indexed(indices: Value) -> Value | None:
-    """The flags with whose true indices these start."""
+    """The bool vector `flags`, if `indices` is `true_first(flags)`, perhaps masked to their count."""
     if (mask := indices.made_by(ops.mask)) is not None:
         flags = _indexed(mask.operands[0])
         return flags if flags is _counted(mask.operands[-1]) else None
@@ -58,8 +57,8 @@ def _is_uniform(x: Value) -> bool:
     )
 
 
-class _Unpacker:
-    """Emits each packed vector together with its whole. What is then unused is dropped."""
+class _SelectionRewriter:
+    """Emits each packed vector both as it was and in its unpacked form. Whichever goes unused is dropped."""
 
     def __init__(self) -> None:
         self._selected: dict[Value, _Selected] = {}

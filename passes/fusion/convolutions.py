@@ -20,12 +20,13 @@ from agog.passes.rewriting import rewrite_graph
 
 _SPACE = 3  # the first axis of an image, after those of the batch, the groups and the channels
 
-# The gradient of fewer weights than this is too few tasks, so each image gets a sum of its own.
+# The gradient of fewer weights than this would keep too few threads busy, so it is computed for each image
+# and then summed.
 _FEW_WEIGHTS = 1 << 16
-_MANY_GROUPS = 16  # So many of one filter each are tasks enough.
+_MANY_GROUPS = 16  # This many groups, of one filter each, keep the threads busy without that split.
 
-_FEW_FEATURES = 4  # So few leave most of a vector idle, and a matmul has a strategy for them.
-_MANY_POINTS = 128  # A smaller image is too short a matmul, and is multiplied with the rest of its batch.
+_FEW_FEATURES = 4  # This few would leave most of a vector idle. A matmul has a strategy for that case.
+_MANY_POINTS = 128  # An image with fewer is too small for a matmul of its own, so its batch shares one.
 
 
 def lower_convolutions(graph: Graph) -> Graph:
@@ -93,7 +94,7 @@ class _Phases(NamedTuple):
 
     first: int
     number: int
-    start: int  # the first period in which one of them is no padding, counted from that of the first element
+    start: int  # the first period in which one of them is not padding, counted from the first element's
     window: Sliding  # of that convolution, which gives the periods from `start` on
 
 

@@ -119,7 +119,7 @@ def _reduced_sizes(nest: Nest) -> Shape | None:
     return None if nest.inner is None else tuple([nest.sizes[axis] for axis in nest.inner])
 
 
-def _extents(x: Value) -> tuple[int, int]:
+def _element_count(x: Value) -> tuple[int, int]:
     """The number of elements, as a pair that also tells empty tensors of different shapes apart."""
     return math.prod(filter(None, x.shape)), x.shape.count(0)
 
@@ -144,7 +144,7 @@ class _Grouping:
         """Remember the values that are a reduction's result, or an elementwise function of one."""
         sizes = _reduced_sizes(op.attrs["nest"])
         if sizes is None:
-            alike = (x for x in op.operands if _extents(x) == _extents(op.results[0]))
+            alike = (x for x in op.operands if _element_count(x) == _element_count(op.results[0]))
             sizes = next((self._reduced_over[x] for x in alike if x in self._reduced_over), None)
         if sizes is not None:
             self._reduced_over[op.results[0]] = sizes

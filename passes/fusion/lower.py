@@ -8,7 +8,6 @@ are an update that changes nothing and a gather from an empty tensor, which need
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ from agog.ir.ops import AxisMap, Reduction, Span, View
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType
 from agog.passes.optimize.upcast import is_upcast
-from agog.passes.rewriting import rewrite_graph
+from agog.passes.rewriting import rewrite_graph, use_counts
 
 
 class NestBuilder:
@@ -186,7 +185,7 @@ def _update_slice(op: Operation) -> Value:
 def _nested_concats(graph: Graph) -> Iterator[bool]:
     """For each concat in turn, whether only another one uses it. That one then copies its parts directly."""
     concats = [op for op in graph.ops if op.primitive is ops.concat]
-    uses = Counter([*graph.outputs, *(x for op in graph.ops for x in op.operands)])
+    uses = use_counts(graph)
     nested = {x for op in concats for x in op.operands if uses[x] == 1}
     return (op.result in nested for op in concats)
 

@@ -18,7 +18,7 @@ from agog.ir.primitive import Kind
 from agog.ir.types import TensorType
 from agog.passes.control_builders import Values
 from agog.passes.optimize.inline import inline
-from agog.passes.rewriting import Renaming, rewrite_graph
+from agog.passes.rewriting import Renaming, rewrite_graph, use_counts
 
 MOST_RESULTS, MOST_OPS = 8, 200  # Past these, a kernel runs out of registers.
 
@@ -109,7 +109,7 @@ def _groups(body: Graph) -> list[list[Operation]]:
 
 
 def _merged(body: Graph) -> Graph:
-    uses = collections.Counter([*(x for op in body.ops for x in op.operands), *body.outputs])
+    uses = use_counts(body)
     renamed = Renaming()
     with Graph(body.name, body.inputs) as result:
         for group in _groups(body):

@@ -31,9 +31,8 @@ def plan_memory(
     """Share memory between the buffers of a graph.
 
     `donated` is the position of an input that the first output replaces, and `in_place` is as in
-    `Boundary`. A region has a workspace of its own, and nothing escapes from it.
-    In the example, the second kernel overwrites its operand, which is in the
-    workspace.
+    `Boundary`. A region has a workspace of its own, and nothing escapes from it. In the example, the second
+    kernel overwrites its operand, which is in the workspace.
 
     Before:
 
@@ -116,7 +115,8 @@ def _donors(graph: Graph, ranges: _LiveRanges, donated: int | None) -> dict[Valu
 
 
 def _lenders(graph: Graph, ranges: _LiveRanges, in_place: Sequence[tuple[int, int]]) -> dict[Value, Value]:
-    """The same for the arrays that a caller has lent. As in NumPy, a failure may leave one half written."""
+    """As `_donors`, for the caller's arrays that are written in place. As in NumPy, a failure may leave one
+    half written."""
     steps = (op for op in graph.ops if op.primitive in (buffer.commit, buffer.host_call))
     kept = Counter(map(ranges.find, [*graph.outputs, *(x for op in steps for x in op.operands)]))
     pairs = ((graph.outputs[output], graph.inputs[input]) for output, input in in_place)

@@ -282,7 +282,7 @@ class _Bufferizer:
         return [operands[at] for at in targets]
 
     def _counting(self, op: Operation) -> dict[str, Any]:
-        """The attributes that only a counted loop has. Threads share only an outermost one."""
+        """The attributes that only a counted loop has. Only an outermost one may run on several threads."""
         if op.primitive is not ops.for_loop:
             return {}
         bounds = zip(("lower", "upper"), map(ops.constant_value, ops.bounds_of(op)), strict=True)

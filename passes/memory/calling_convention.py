@@ -15,4 +15,4 @@ class Boundary(NamedTuple):
     transient: tuple[int, ...] = ()  # inputs whose memory is gone after the call
     donated: int | None = None  # an input that the first output replaces
     sizes_vary: bool = False  # Other sizes will come, so no kernel should be specialised to these.
-    in_place: tuple[tuple[int, int], ...] = ()  # outputs that may be built in transient inputs, with those
+    in_place: tuple[tuple[int, int], ...] = ()  # (output, transient input in whose memory it may be built)

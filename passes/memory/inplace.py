@@ -100,6 +100,7 @@ def order_updates(graph: Graph) -> Graph:
 
 
 def _delayed(block: Sequence[Operation], outputs: Sequence[Value]) -> list[Operation]:
+    """The ops, with each update moved down to just before the first use of its result."""
     ordered: list[Operation] = []
     waiting: dict[Value, Operation] = {}
 

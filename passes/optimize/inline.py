@@ -53,6 +53,13 @@ def inline(
     return [renamed[x] for x in graph.outputs]
 
 
+def visited(graph: Graph, visit: Visit | None) -> Graph:
+    """A new graph on the same inputs, made by `inline` with this `visit` function."""
+    with Graph(graph.name, graph.inputs) as result:
+        result.outputs = inline(graph, graph.inputs, visit=visit)
+    return result
+
+
 def _relocated(region: Graph, location: Location) -> Graph:
     with Graph(region.name, region.inputs) as result:
         result.outputs = inline(region, region.inputs, location)
@@ -82,9 +89,7 @@ def inline_calls(graph: Graph) -> Graph:
     """
     if not any(op.primitive is ops.call for op in graph.ops):
         return graph
-    with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs)
-    return result
+    return visited(graph, None)
 
 
 def expand(graph: Graph) -> Graph:
@@ -116,6 +121,4 @@ def expand(graph: Graph) -> Graph:
         is_composite = isinstance(op.primitive, ops.Composite)
         return inline(expand(ops.body_of(op)), operands, op.location) if is_composite else None
 
-    with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs, visit=visit)
-    return result
+    return visited(graph, visit)

@@ -10,7 +10,7 @@ from agog.ir.primitive import Kind
 from agog.passes.control_builders import Values, emit_cond
 from agog.passes.rewriting import Renaming, rewrite_graph
 
-SMALL = 8  # elements. The gradient of a value up to this size costs an iteration little.
+SMALL = 8  # elements. The gradient of a value up to this size is cheap to compute in each iteration.
 
 
 def hoist_invariants(graph: Graph) -> Graph:
@@ -93,7 +93,6 @@ def _hoist(loop: Operation, is_repeated: Callable[[Operation], bool]) -> Values 
     outside = {body.inputs[at]: loop.operands[at] for at in [*unchanged, *ops.invariant_positions(loop)]}
     new, operands, inside = Graph(body.name, body.inputs), list(loop.operands), Renaming()
     for op in body.ops:
-        # A loop that never runs must neither fail nor hang.
         can_move = not op.has_effect and not op.regions
         if is_invariant := can_move and all(x in outside for x in op.operands):
             cursor.append(moved := op.copy(tuple([outside[x] for x in op.operands])))

@@ -8,10 +8,10 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes.control_builders import Values, region, types_of
-from agog.passes.loop_forms import progression, scan_as_for, while_as_for, zeros
+from agog.passes.loop_forms import progression, scan_as_for, while_as_for
 from agog.passes.optimize.inline import inline
 from agog.passes.optimize.simplify import fold
-from agog.passes.rewriting import rewrite_graph
+from agog.passes.rewriting import rewrite_graph, zeros
 
 
 def canonicalize_loops(graph: Graph) -> Graph:
@@ -60,8 +60,8 @@ def _counted(op: Operation) -> Values | None:
 
 
 def with_constants(graph: Graph, known: Sequence[Value | None]) -> Graph:
-    """A region that makes an input itself, if its `known` value is one constant number, or is an `ag.arange`
-    that only scans go through."""
+    """Copy into a region the values of its inputs that are `known`: scalar constants, and each `ag.arange`
+    that it uses only as the sequence of a scan."""
     uses = ((op, at, x) for op in graph.ops for at, x in enumerate(op.operands))
     whole = {x for op, at, x in uses if op.primitive is not ops.scan or not ops.is_sequence(op, at)}
 

@@ -7,19 +7,17 @@ with panels needs no copy, and adds in the same order.
 
 from __future__ import annotations
 
-from collections import Counter
-
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.ir.sizes import is_size
 from agog.passes.control_builders import Values
-from agog.passes.rewriting import Renaming, rewrite_graph
+from agog.passes.rewriting import Renaming, rewrite_graph, use_counts
 
 WIDTH = 64  # columns: whole register tiles on every processor
 _NEAR_BYTES = 512  # Rows this close together are read in place.
-_LEAST_BYTES, _MOST_BYTES = 64 << 10, 16 << 20  # Less is cheap to pack, and more is dear to hold twice.
-_LEAST_ROWS = 13  # With fewer, the kernel does not pack either.
+_LEAST_BYTES, _MOST_BYTES = 64 << 10, 16 << 20  # Less is cheap to pack; more is costly to hold twice.
+_LEAST_ROWS = 13  # of A. With fewer, the matmul kernel does not pack B either.
 
 
 def pack_weights(graph: Graph) -> Graph:
@@ -66,7 +64,7 @@ def _with_panels(loop: Operation) -> Values | None:
     if not weights:
         return None
     packed = {op: ops.copy(_as_panels(x)) for op, x in weights.items()}
-    uses = Counter([*body.outputs, *(x for op in body.ops for x in op.operands)])
+    uses = use_counts(body)
     renamed, in_panels = Renaming(), dict[Value, Value]()
     with Graph(body.name, body.inputs) as new:
         for op in body.ops:
@@ -89,16 +87,16 @@ def _with_panels(loop: Operation) -> Values | None:
 def _weights(product: Operation, invariant: dict[Value, Value]) -> Value | None:
     """The product's B as a value outside the loop, if that is invariant and worth packing."""
     a, b = product.operands
-    turned = b.made_by(ops.transpose)
-    source = invariant.get(turned.operands[0] if turned else b)
+    transposed = b.made_by(ops.transpose)
+    source = invariant.get(transposed.operands[0] if transposed else b)
     if source is None or len(b.shape) != 2 or any(map(is_size, b.shape)):
         return None
     columns, dtype = b.shape[1], b.dtype
-    is_scattered = turned is not None or columns * dtype.itemsize > _NEAR_BYTES
+    is_scattered = transposed is not None or columns * dtype.itemsize > _NEAR_BYTES
     fits = dtype.is_float and not dtype.is_half and _LEAST_BYTES <= b.type.nbytes <= _MOST_BYTES
     if not (fits and is_scattered and columns % WIDTH == 0 and a.shape[0] >= _LEAST_ROWS):
         return None
-    return ops.transposed(source, turned.attrs["axes"]) if turned else source
+    return ops.transposed(source, transposed.attrs["axes"]) if transposed else source
 
 
 def _is_epilogue(op: Operation) -> bool:

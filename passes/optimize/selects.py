@@ -1,4 +1,4 @@
-"""Removes a `select` whose other choice nothing can see.
+"""Removes a `select` whose second choice can never reach an output.
 
 Batching makes these. In a loop under a mask, members that are done borrow the inputs of one that is not, so
 that they put no NaN in a gradient. Once the transforms are over, that is wasted work.
@@ -34,9 +34,8 @@ def drop_hidden_selects(graph: Graph) -> Graph:
     """
     if sum(op.primitive is ops.select for op in graph.ops) < 2:
         return graph
-    needed: dict[Value, Value | None] = dict.fromkeys(
-        graph.outputs
-    )  # where a mask is set, or else everywhere
+    # For each value, the mask of the elements that are needed. None stands for all of them.
+    needed: dict[Value, Value | None] = dict.fromkeys(graph.outputs)
     hidden = []
     for op in reversed(graph.ops):
         is_plain = op.primitive.kind is Kind.ELEMENTWISE and not op.has_effect

@@ -74,7 +74,11 @@ def _cut_from(x: Value, axis: int, updated: set[Value]) -> tuple[Value, int | No
 
 
 def _merged(op: Operation, updated: set[Value]) -> Value | None:
-    """It reads no tensor that has been updated by now, since that would keep all its old elements alive."""
+    """One slice in place of a slice of views, or None.
+
+    It declines if the viewed tensor has been updated by now, since the slice would keep its old version
+    alive.
+    """
     if op.primitive is not ops.take_slice or all(x.made_by(ops.constant) for x in op.operands[1:]):
         return None
     x, cuts = op.operands[0], list(zip(op.attrs["spans"], op.operands[1:], strict=True))

@@ -12,7 +12,7 @@ from agog.ir import halves, ops
 from agog.ir.dtypes import f32
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
-from agog.passes.optimize.inline import inline
+from agog.passes.optimize.inline import visited
 from agog.passes.optimize.trace_cleanup import drop_unused
 
 
@@ -55,8 +55,7 @@ def is_upcast(op: Operation) -> bool:
 def _run(graph: Graph, upcaster: _Upcaster) -> Graph:
     if not any(_computes_on_halves(op) for op in graph.ops):
         return graph
-    with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs, visit=upcaster.visit)
+    result = visited(graph, upcaster.visit)
     drop_unused(result, 0, result.outputs)
     return result
 

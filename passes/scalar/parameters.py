@@ -21,11 +21,12 @@ _BITWISE = ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor
 
 
 def lift_constants(graph: Graph, may_specialise: bool) -> tuple[Graph, list[Operation]]:
-    """The graph with a further input for each constant that LLVM gains little from knowing; and those.
+    """Make an input of each constant that LLVM gains little from knowing. Returns the new graph, and the
+    constants for those inputs.
 
-    What stays is what decides the instructions: divisors, shifts, masks, the strides of the loads and
-    stores, small offsets, and the bounds of short inner loops. Without `may_specialise`, nothing stays that
-    could be a size.
+    The constants that decide the instructions stay: divisors, shifts, masks, the strides of loads and stores,
+    small offsets, and the bounds of short inner loops. Without `may_specialise`, nothing stays that could be
+    a size.
     """
     lifter = _Lifter(graph, may_specialise)
     lifted = eliminate_dead_scalars(lifter.run(graph))
@@ -62,9 +63,8 @@ class _Lifter(Rewriter):
         number = ops.constant_value(x)
         if number is None:
             return x
-        if type(number) is not Size and self._stays(
-            op, at, number
-        ):  # A copy here, so that the text is the same if it equals another.
+        if type(number) is not Size and self._stays(op, at, number):
+            # Each use gets its own copy, so the code does not depend on which constants happen to be equal.
             return ops.constant(type=x.type, value=number)
         # LLVM must see that two equal addresses are equal. Elsewhere equal numbers may be a coincidence.
         is_shared = (
@@ -73,6 +73,8 @@ class _Lifter(Rewriter):
         return self._lifted(x, None if is_shared else object())
 
     def _lifted(self, x: Value, role: Hashable) -> Value:
+        """The parameter for `x`, if it is a constant. Equal constants share one only if their `role` is
+        equal."""
         if (constant := x.made_by(ops.constant)) is None or x.dtype.kind == "b":
             return x
         key = role, x.type, bits_of(constant)

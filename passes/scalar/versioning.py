@@ -21,7 +21,7 @@ from agog.passes.control_builders import Values
 from agog.passes.rewriting import Renaming
 from agog.passes.scalar.rewriting import Rewriter, inner_ops, is_loop
 
-LARGEST_BODY = 400  # ops. A check is a small part of more, and the loop would be compiled twice.
+LARGEST_BODY = 400  # ops. In a larger body the checks cost too little to repay compiling it twice.
 
 # An index then moves by less than 2**62 in all, so it cannot wrap round to come back in bounds.
 MOST_STEPS, STEEPEST = 1 << 40, 1 << 20
@@ -111,7 +111,7 @@ class _Versioner(Rewriter):
         is_short = ops.less(ops.convert(upper - lower, dtype=u64), MOST_STEPS)
         point = ops.select(first, lower, ops.select(second, lower + 1, upper))
         point = ops.select(ops.bitwise_and(last, is_short), point, upper)
-        # Either range lies within the loop's, even if that is empty, and range analysis can tell.
+        # Each range lies within the loop's, even if that is empty, and range analysis can tell.
         parts = (
             (set[Operation](), lower, ops.minimum(point, upper)),
             (guards, ops.maximum(point, lower), upper),

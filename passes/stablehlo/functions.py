@@ -14,7 +14,7 @@ from agog.passes.stablehlo.elementwise import copysign
 _sqrt, _exp, _expm1 = (partial(apply, name) for name in ("sqrt", "exponential", "exponential_minus_one"))
 _log, _log1p, _atan2 = (partial(apply, name) for name in ("log", "log_plus_one", "atan2"))
 
-_HUGE = 2.0**28  # Beside its square, 1 is lost in any float.
+_HUGE = 2.0**28  # From here on, 1 + x * x rounds to x * x in any float dtype.
 
 
 def _logarithm(base: int, x: HloValue) -> HloValue:

@@ -34,7 +34,7 @@ def _iota(*, shape: Shape, steps: Shape) -> HloValue:
 
 def _literal(*, type: TensorType, values: Numbers) -> HloValue:
     text = syntax.elements(values.array.reshape(type.shape)[()], type.dtype)
-    return emit("constant", [], type, value=f"dense<{text}> : {type}")
+    return emit("constant", [], type, value=f"dense<{text}> : {syntax.tensor(type)}")
 
 
 def concat(*parts: HloValue, axis: int) -> HloValue:

@@ -57,8 +57,10 @@ def _solve_triangular(a: HloValue, b: HloValue, *, lower: bool, unit_diagonal: b
 
 
 def _pivoted(x: HloValue, at: HloValue) -> tuple[HloValue, HloValue]:
-    """`x` with the row `at` exchanged for the one, from there down, that is largest in the column `at`; and
-    the row that each now comes from."""
+    """Partial pivoting: swap row `at` with the row at or below it that is largest in column `at`.
+
+    Returns the new matrix, and the row that each of its rows came from.
+    """
     shape, last = x.shape[:-1], len(x.shape) - 2
     column, rows, here = line(x, _COLUMNS, at).reshape(shape), positions(shape, last), at.broadcast(shape)
     sizes = (rows >= here).select(abs(column), -1)

@@ -43,7 +43,7 @@ def _translate(graph: Graph, arguments: HloValues) -> HloValues:
         results: HloValue | HloValues
         if any(x.type.size for x in op.results):
             results = RULES[op.primitive](*[values[x] for x in op.operands], **op.attrs)
-        else:  # So no rule has to give an empty result.
+        else:  # Empty results are made here, so that no rule has to handle them.
             results = [constant(x.type, 0) for x in op.results]
         values.update(zip(op.results, [results] if isinstance(results, HloValue) else results, strict=True))
     block.location = outer
@@ -103,6 +103,7 @@ def _by_formula(primitive: ops.ExtentOp, *operands: HloValue, **attrs: Any) -> H
 
 
 def _lowered(primitive: Primitive, *operands: HloValue, **attrs: Any) -> HloValues:
+    """For an op that a pass rewrites as simpler ones: run that pass on it alone, and translate the result."""
     graph = control_builders.region([x.type for x in operands], lambda inputs: [primitive(*inputs, **attrs)])
     return _translate(upcast(lower_sorts(unfold_convolutions(graph))), operands)
 
