@@ -31,6 +31,8 @@ from agog.runtime.native.structs import Role
 
 MAX_TYPES = 1024
 
+_FLOATS = np.float32, np.float64
+_STEPPED = slice, range  # Their parts are the key, since `range(0, 3, 2) == range(0, 4, 2)`.
 
 F = TypeVar("F")
 
@@ -57,8 +59,8 @@ def static_key(x: Any) -> Any:
         return type(x), bytes(x.tobytes() if isinstance(x, np.generic) else x)
     if isinstance(x, float | complex):
         return type(x), struct.pack("2d", x.real, x.imag)
-    if isinstance(x, slice):
-        return slice, static_key((x.start, x.stop, x.step))
+    if isinstance(x, _STEPPED):
+        return type(x), static_key((x.start, x.stop, x.step))
     if isinstance(x, tuple | list):
         return type(x), tuple([static_key(item) for item in x])
     if isinstance(x, set | frozenset):
@@ -80,13 +82,14 @@ def from_numpy_as(x: Any, role: int) -> Any:
 
 
 def _expand_numpy(x: Any, role: int) -> Any:
-    """For what is not lent. A staged function tells it from a tensor."""
+    """The expander for NumPy data that cannot be passed in place: a scalar, a subclass or a stand-in, say.
+
+    An op gets a tensor, or Python numbers if the parameter is static. A staged function treats NumPy's data
+    differently from a tensor, so its key also gets a tag, the `Form` and the name of the class.
+    """
     is_float = type(x) in _FLOATS and role != Role.STATIC and context.trace is None  # a common case
     found, form = (copy_of(x), SCALAR) if is_float else (from_numpy_as(x, role), form_of(x))
     return (_NUMPY, *form, type(x).__name__, found) if role == Role.TREE else found
-
-
-_FLOATS = np.float32, np.float64
 
 
 loader.set_object(loader.state, "expand_numpy", loader.immortal(_expand_numpy))
@@ -99,6 +102,7 @@ def is_foreign_array(cls: type) -> bool:
 
 
 def from_foreign(x: Any, role: int) -> Any:
+    """Another library's array as a tensor. An expander that raises sends the call to the slow path."""
     if role != Role.TREE:
         raise TypeError
     with context.scope({"is_muted": True}):

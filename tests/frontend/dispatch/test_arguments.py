@@ -194,3 +194,8 @@ def test_a_bfloat16_scalar_is_passed_at_run_time():
     scale = ag.function(lambda x, factor: x * factor)
     assert [scale(ag.ones(()), ml_dtypes.bfloat16(n)).item() for n in (2, 3, 4)] == [2, 3, 4]
     assert scale.trace_count == 1
+
+
+def test_equal_ranges_with_different_ends_have_their_own_traces():
+    f = ag.function(lambda x, steps: x * steps.stop)
+    assert [f(ag.ones(()), range(0, stop, 2)).item() for stop in (3, 4, 3)] == [3, 4, 3]
