@@ -41,7 +41,26 @@ LIMITS = (
 )
 
 
+def _cores() -> list[int]:
+    """agog has this too, but must not be imported until the threads are set."""
+    return sorted(os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1))
+
+
+def _prepare_libraries(threads: int) -> None:
+    """Give each library its best kernels and so many threads. It reads these settings when it is imported."""
+    for name in "AGOG_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
+        os.environ[name] = str(threads)
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    for name in LIMITS:
+        os.environ.pop(name, None)
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, _cores()[:threads])  # XLA has no setting, and goes by the affinity.
+        if "avx512bw" in Path("/proc/cpuinfo").read_text():  # OpenBLAS uses AVX2 on a model it does not know.
+            os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
+
+
 def main() -> int:
+    cores = len(_cores())
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
         "groups",
@@ -57,22 +76,18 @@ def main() -> int:
         help="run NPBench from this checkout, in place of the groups; or with --record, beside them",
     )
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--threads", type=int, default=cores, help="except on Linux, JAX still uses every core"
+    )
     parser.add_argument(
         "--record", action="store_true", help="also rewrite the table in docs/performance.md, and the chart"
     )
     options = parser.parse_args()
     if options.record and (options.groups or options.only or not options.npbench):
         parser.error("--record replaces every figure, so it needs --npbench, and takes no groups or --only")
-    cores = sorted(os.sched_getaffinity(0))
-    if (
-        not set(options.groups) <= {*GROUPS, "gpu"}
-        or options.rounds < 1
-        or not 1 <= options.threads <= len(cores)
-    ):
+    if not set(options.groups) <= {*GROUPS, "gpu"} or options.rounds < 1 or not 1 <= options.threads <= cores:
         parser.error(
-            f"the groups are {', '.join(GROUPS)} and gpu; rounds start at 1; "
-            f"threads go from 1 to {len(cores)}"
+            f"the groups are {', '.join(GROUPS)} and gpu; rounds start at 1; threads go from 1 to {cores}"
         )
     if options.npbench and (options.groups or not (options.npbench / "bench_info").is_dir()):
         parser.error("--npbench takes no groups, and a checkout of github.com/spcl/npbench")
@@ -82,15 +97,7 @@ def main() -> int:
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         parser.error(f"these must be installed: pip install {' '.join(missing)}")
 
-    # Each library sizes its pool when it is imported. XLA has no setting, and goes by the affinity.
-    os.sched_setaffinity(0, cores[: options.threads])
-    for name in "AGOG_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
-        os.environ[name] = str(options.threads)
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    for name in LIMITS:
-        os.environ.pop(name, None)
-    if "avx512bw" in Path("/proc/cpuinfo").read_text():  # OpenBLAS uses AVX2 on models that it does not know.
-        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
+    _prepare_libraries(options.threads)
     import agog as ag
     from benchmarks import harness
 
@@ -104,10 +111,8 @@ def main() -> int:
     machine, found = harness.describe_machine(options.threads, peers), dict[str, list[harness.Row]]()
     print(machine, harness.HEADER, sep="\n\n")
     for group in groups:
-        workloads, rows = (
-            importlib.import_module(f"benchmarks.{group}").workloads,
-            found.setdefault(group, []),
-        )
+        workloads = importlib.import_module(f"benchmarks.{group}").workloads
+        rows = found.setdefault(group, [])
         for workload in workloads(options.npbench) if group == "npbench" else workloads():
             if re.search(options.only, workload.name):
                 for row in harness.measure(workload, options.rounds):

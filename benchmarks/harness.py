@@ -24,7 +24,7 @@ import numpy as np
 HEADER = "| Workload | agog | Peer | Its time | Ratio | Must | Aim |\n|---|--:|---|--:|--:|--:|--:|"
 SAMPLE_SECONDS = 0.05
 PAUSE = 0.3  # OpenBLAS and OpenMP spin for up to half as long after their last job.
-GLANCE = 0.005
+GLANCE = 0.005  # seconds between two checks for idle threads
 
 PROGRAM = """
 import time
@@ -67,9 +67,14 @@ class Contender(Protocol):
 
 
 class Statement:
-    """An expression, timed in a loop with no call around it. It first waits, for at most `pause`, until
-    other libraries' threads stop spinning. `repeats` is how many times the expression does the work. The
-    clock is read only after a call of `wait`, which is for the work that a GPU still has to do."""
+    """An expression, timed in a loop with no call around it.
+
+    Args:
+        pause: The most seconds to wait, before a sample, for other libraries' threads to stop spinning.
+        repeats: How many times the expression does the work.
+        wait: Is called before each reading of the clock, to wait for the work that a GPU still has to do.
+        sample: The least seconds that a sample takes.
+    """
 
     def __init__(
         self,
@@ -100,9 +105,8 @@ class Statement:
                 self._loops *= 2
         if self._pause:
             _await_idle_threads(self._pause)
-            self._timer.timeit(
-                max(1, self._loops // 2)
-            )  # Threads that slept take milliseconds to spread out.
+            # Threads that slept take milliseconds to spread out over the cores.
+            self._timer.timeit(max(1, self._loops // 2))
         return self._timer.timeit(self._loops) / self._loops / self._repeats
 
 
@@ -227,7 +231,8 @@ def measure(workload: Workload, rounds: int) -> Iterator[Row]:
 
 
 def describe_machine(threads: int, peers: Sequence[str]) -> str:
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpuinfo = Path("/proc/cpuinfo")  # Only Linux has it.
+    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", *peers, "llvmlite"))
     processor = found[1] if found else platform.machine()
     pools = importlib.import_module("threadpoolctl").threadpool_info()

@@ -94,11 +94,15 @@ def _steady(text: str) -> dict[str, Contender]:
 
 
 def workloads() -> Iterator[Workload]:
-    for name in "an elementwise chain", "the gradient of an unrolled RNN", "a long loop body":
+    """First calls are measured only on Linux, since their peak memory is read from /proc."""
+    is_linux = sys.platform == "linux"
+    graphs = "an elementwise chain", "the gradient of an unrolled RNN", "a long loop body"
+    for name in graphs if is_linux else ():
         setup = functools.partial(_graph, name)
         yield _first_calls(f"First call of 20,000 ops, {name}: time", setup, False)
         yield _first_calls(f"First call of 20,000 ops, {name}: peak memory", setup, True)
     for name, text in KERNELS.items():
         title = f"{10 * ROWS}x1024, {name}"
         yield Workload(f"{title}: time", functools.partial(_steady, text), LINEAR, 3)
-        yield _first_calls(f"{title}: peak memory", functools.partial(_kernel, text), True)
+        if is_linux:
+            yield _first_calls(f"{title}: peak memory", functools.partial(_kernel, text), True)

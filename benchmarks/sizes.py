@@ -19,7 +19,7 @@ AGAIN = "The same length again"
 class NewSizes:
     """Times `work` on the arguments that `make` gives for each of a round's sizes. No size comes twice.
 
-    With `is_repeat`, each size is first called often enough to have a plan of its own.
+    With `is_repeat`, each size is timed on a second call, with a plan that was compiled for it alone.
     """
 
     def __init__(
