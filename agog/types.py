@@ -29,7 +29,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """Only a profile needs those, so they load late, and set their own `__module__`."""
+        """Loads the classes that only a profile needs, on first use. They set their own `__module__`."""
         if name not in __all__:
             raise AttributeError(f"module 'agog.types' has no attribute {name!r}")
         from agog.runtime.profiling import anatomy, costs

@@ -27,7 +27,7 @@ def sharing(values):
 
 
 def skip_if_refused(error):
-    """None of the programs that run by default is."""
+    """Only in a chosen range of seeds: none of the programs that run by default may be refused."""
     if "AGOG_TEST_NUMPY_SEEDS" in os.environ and any(words in str(error) for words in REFUSALS):
         pytest.skip(str(error))
     raise error

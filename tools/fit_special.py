@@ -113,6 +113,8 @@ def main() -> None:
 
 from agog.ir.dtypes import f32, f64
 
+# fmt: off
+
 # (x + knee) erfcx(x) in (x - knee) / (x + knee), for x >= 0
 ERFCX_KNEE = {ERFCX_KNEE}
 ERFCX = {both(erfcx, -1, 1, 11, 27)}
@@ -133,8 +135,7 @@ STIRLING = {stirling}
 # For `by_expansion` in tails.py: the coefficient of each power, in (1 - lean²) / 4. Odd ones lack a lean.
 UNIFORM = {uniform_expansion()}
 '''
-    packed = text.replace("f32, f64\n", "f32, f64\n\n# fmt: off\n", 1)
-    Path(__file__).parents[1].joinpath("ir/special/coefficients.py").write_text(wrapped(packed), "utf-8")
+    Path(__file__).parents[1].joinpath("ir/special/coefficients.py").write_text(wrapped(text), "utf-8")
 
 
 def wrapped(text: str) -> str:

@@ -204,7 +204,7 @@ class OpArguments(Arguments):
         super().__init__()
         self.repeatable, self.has_extents = True, False
         self.numbers: list[int] = []  # its static ints
-        self._positions: set[int] = set()  # of those, in the key
+        self._positions: set[int] = set()  # where those are in the key
         self._args = [self.add(x, roles.get(at, _STATIC)) for at, x in enumerate(args)]
         self._kwargs = {name: self.add(x, roles.get(name, _STATIC)) for name, x in kwargs.items()}
         self.cache_key = len(args), *kwargs, *self.key
@@ -215,8 +215,8 @@ class OpArguments(Arguments):
         return [*self.statics, *self.nodes]
 
     @property
-    def outline(self) -> tuple[Any, ...]:
-        """Its key without the `numbers`."""
+    def key_without_numbers(self) -> tuple[Any, ...]:
+        """The key that it shares with the calls that differ only in their static ints."""
         return *self.cache_key[: 1 + len(self._kwargs)], *(
             _NUMBER if at in self._positions else x for at, x in enumerate(self.key)
         )
@@ -317,7 +317,7 @@ def _is_bound(x: object) -> bool:
 
 
 def _reach(start: Any, stop: Any) -> int:
-    """See `TracedSlice`. The bounds of a converted loop may give it."""
+    """The `reach` of a `TracedSlice`. The range of an end is known if it comes from a loop's index."""
     numbers = context.trace.numbers
 
     def limits(end: Any) -> tuple[int, int]:
@@ -328,7 +328,7 @@ def _reach(start: Any, stop: Any) -> int:
 
 
 def _distance(start: object, stop: object) -> int | None:
-    """`stop - start`, if it is a constant. Integers that could wrap within an axis have none."""
+    """`stop - start`, if it is a constant. It is None for ints of under 32 bits, which may overflow."""
     from agog.passes.analysis.distances import distance  # Few programs need it.
 
     if not isinstance(start, Array) or not isinstance(stop, Array) or start.dtype.bits < 32:

@@ -40,19 +40,21 @@ class CountingOp(Op):
         super().__init__(body, name, donated)
         self._fallback = fallback
         self._needs_count: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # with `arguments.held`
-        self._known: Bounded[Spec, None] = Bounded(MAX_ENTRIES)  # of tensors that need one as sole argument
+        # The specs of the tensors that need a count as the only argument. Such a call skips the slow path,
+        # which takes longer to find that out than a small op takes to run.
+        self._counted_specs: Bounded[Spec, None] = Bounded(MAX_ENTRIES)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         is_lone = len(args) == 1 and type(args[0]) is Tensor and not kwargs
         spec = args[0]._spec if is_lone and context.trace is None and not context.callbacks else None
-        if spec not in self._known:  # The slow path takes longer to find that out than a small op runs.
+        if spec not in self._counted_specs:
             try:
                 return super()._miss(*args, **kwargs)
             except NeedsCountError:
                 if context.trace is not None and context.trace.is_library:
                     raise
             if spec is not None:
-                self._known[spec] = None
+                self._counted_specs[spec] = None
         try:
             return self._fallback(self, *args, **kwargs)
         except BAD_INPUT as error:

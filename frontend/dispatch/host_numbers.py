@@ -12,9 +12,9 @@ adds a line to a `HostProgram`, which runs in CPython before each later call:
 Returning None declines the call, which then needs another trace. An op takes `n3` as an input of the graph.
 Any use that needs the value itself *pins* the number: the trace then serves only that value.
 
-A symbolic size of a tensor is shown to the body as a `HostNumber` too. What integer arithmetic gives from
-sizes alone is again a size, and needs no line unless another line reads it. A trace for a saved function can
-have no lines: its graph computes the floats that it can, and anything else pins the sizes.
+A symbolic size of a tensor is shown to the body as a `HostNumber` too. Integer arithmetic on sizes gives
+another symbolic size, which needs no line unless another line reads it. A saved function cannot run Python,
+so its trace has no lines: its graph computes floats such as `n**-0.5`, and any other use pins the sizes.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ def unwrapped(x: Any) -> Any:
 
 
 def moving_parts(key: Any) -> list[HostNumber]:
-    """The numbers in an index that may change."""
+    """The `HostNumber`s in an index, such as the `i` of `x[i : 5, 0]`."""
     if type(key) in (slice, tuple):
         parts = (key.start, key.stop, key.step) if type(key) is slice else key
         return [x for part in parts for x in moving_parts(part)]
@@ -118,6 +118,8 @@ class HostProgram:
         mentioned: The names that some line reads.
         pinned: The names of the numbers that were pinned.
         inputs: For each number that an op took, by name, the tensor that stands for it in the graph.
+        sizes: The symbolic sizes that the body saw, by the name of the number that stands for each.
+        size_readers: For each symbol, the Python that reads it from an argument, such as `v0.shape[1]`.
     """
 
     def __init__(self, trace: object) -> None:
@@ -130,8 +132,8 @@ class HostProgram:
         self._operands: dict[str, list[str]] = {}  # the numbers from which each line computes its own
         self._known: dict[int | str, str] = {}  # the name of each constant, and of each expression's value
         self._numbers: list[weakref.ref[HostNumber]] = []
-        self.sizes: dict[str, Size] = {}  # by the name of the number that stands for each
-        self.size_readers: dict[int, str] = {}  # for each symbol, the Python that reads it
+        self.sizes: dict[str, Size] = {}
+        self.size_readers: dict[int, str] = {}
         self._is_saved = False
         self._formulas: dict[str, Formula] = {}  # in a trace for a saved function, by the number's name
 
@@ -233,6 +235,7 @@ class HostProgram:
         return self.number(value, name)
 
     def _as_formula(self, value: Any, expression: str, operands: tuple[Any, ...]) -> Any:
+        """`record` for a saved function: the graph computes the value, or else the operands are pinned."""
         parts = [
             self._formulas.get(x.name) or unwrapped(x) if self.varies(x) else pinned(x) for x in operands
         ]
@@ -253,6 +256,7 @@ class HostProgram:
         return _ON_SIZES[expression](*map(unwrapped, operands))
 
     def apply(self, function: Callable[..., Any], expression: str, *operands: Any) -> Any:
+        """Call `function` on the operands' present values, and record the expression that repeats that."""
         operands = tuple([self.of_size(x) if type(x) is Size else x for x in operands])
         try:
             value = function(*map(current, operands))
@@ -263,9 +267,10 @@ class HostProgram:
         return self.record(value, expression, *operands)
 
     def pin(self, x: HostNumber) -> Any:
+        """Return the value of `x`, and make the trace serve only that value."""
         if x.name not in self.pinned and self.trace is not None:
             if x.symbol is not None:
-                int(x.symbol)
+                int(x.symbol)  # This adds the guard.
             elif x.name in self._formulas:
                 self._formulas[x.name].pin()
             elif x.name in self._operands:  # A number that is read from outside gets a guard instead.
@@ -329,11 +334,9 @@ def _binary(name: str, symbol: str, is_reflected: bool) -> Callable[..., Any]:
         operands = (other, self) if is_reflected else (self, other)
         if is_scalar(other):
             return self.program.apply(function, f"{{}} {symbol} {{}}", *operands)
-        return (
-            NotImplemented
-            if issubclass(type(other), Array | Padded | StandIn)
-            else function(*map(pinned, operands))
-        )
+        if issubclass(type(other), Array | Padded | StandIn):
+            return NotImplemented
+        return function(*map(pinned, operands))
 
     return method
 

@@ -1,4 +1,7 @@
-"""Passes NumPy's arrays to a call where they lie. `runtime/native/fast_path/ndarrays.py` does it natively."""
+"""Lends NumPy's arrays to a call: the plan uses their memory, with no copy, and keeps none of it.
+
+The fast path does the same in `runtime/native/fast_path/ndarrays.py`.
+"""
 
 from __future__ import annotations
 

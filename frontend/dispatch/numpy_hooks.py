@@ -24,15 +24,17 @@ if TYPE_CHECKING:
 
 
 def writes_tensors_in_place() -> bool:
-    """Whether `array += tensor` changes the array. It does not in plain code. But under a transform of Python
-    floats, a tensor may be what plain code would have a float for."""
+    """Whether `array += tensor` changes the array. Usually it only rebinds the name, to a new tensor.
+
+    But `ag.grad(f)(2.0)` passes `f` a tensor in place of a float, and `array += 2.0` does change the array.
+    """
     return context.has_floats
 
 
 def on_a_float(name: str, operands: Sequence[Any]) -> Any:
-    """For the same reason, an operator between NumPy's data and a watched number gives NumPy's data.
+    """Apply an operator to NumPy's data and a tensor that a transform may have made from a Python float.
 
-    Returns None for any other operands.
+    The result is NumPy's data, as it would be for the float. Returns None for any other operands.
     """
     if len(operands) != 2 or sum(isinstance(x, np.ndarray | np.generic) for x in operands) != 1:
         return None
@@ -40,6 +42,8 @@ def on_a_float(name: str, operands: Sequence[Any]) -> Any:
 
 
 class NumpyHook:
+    """The descriptor for either hook. It raises AttributeError whenever NumPy must not find that."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -59,7 +63,10 @@ def _bound(function: Any, x: object) -> Any:
 
 
 def _array_ufunc(x: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    """An operator may also be applied by a function, as in `sum([array, tensor])`."""
+    """`__array_ufunc__`. It also sees an operator that C code applies, as in `sum([array, tensor])`.
+
+    Such a call is told from `np.add(array, tensor)` by whether the calling code mentions the ufunc's name.
+    """
     name = _OPERATORS.get(ufunc) if method == "__call__" and not kwargs else None
     if name and inputs[0] is not x and ufunc.__name__ not in sys._getframe(1).f_code.co_names:
         return library.operator(name)(*inputs)
@@ -76,10 +83,9 @@ def is_numpys(function: Any) -> bool:
         return function.__objclass__ in (np.ndarray, np.generic, np.ufunc)
     if cls is BuiltinFunctionType and isinstance(function.__self__, np.ndarray | np.generic | np.ufunc):
         return True
-    is_named = cls in (BuiltinFunctionType, FunctionType, type) and str(function.__module__).startswith(
-        "numpy"
-    )
-    return is_named or cls in _FUNCTION_CLASSES
+    if cls in (BuiltinFunctionType, FunctionType, type):
+        return str(function.__module__).partition(".")[0] == "numpy"
+    return cls in _FUNCTION_CLASSES
 
 
 _FUNCTION_CLASSES = np.ufunc, type(np.sum)
@@ -87,7 +93,7 @@ _ARRAYS = np.ndarray, np.generic, np.flatiter, StandIn
 
 
 def involves_numpy(frame: Frame, instruction: Instruction) -> bool:
-    """Whether `ndarrays/routing.py` should see an instruction. Most programs then never load it."""
+    """Whether `ndarrays/routing.py` should see an instruction. It is here so that few programs load that."""
     if instruction.kind in ("load_global", "leave"):
         return False
     for x in (operands := frame.top(instruction.operands)):

@@ -85,11 +85,12 @@ def _as_list(*results: Tensor) -> list[Tensor]:
 
 
 def _rebuilder(results: Any) -> Callable[..., Any]:
+    """The function that packs a program's outputs as the body packed these results."""
     if results is None:
-        return tuple  # It spares each write to a Variable a call of Python.
-    return (
-        type(results) if hasattr(results, "_fields") else _as_list if isinstance(results, list) else as_tuple
-    )
+        return tuple  # It is written in C, so a write to a Variable runs no Python.
+    if hasattr(results, "_fields"):
+        return type(results)
+    return _as_list if isinstance(results, list) else as_tuple
 
 
 def _padded_rebuilder(results: Sequence[Any], rebuild: Callable[..., Any] | None) -> Callable[..., Any]:
@@ -189,10 +190,9 @@ class Op(Callee):
         except BAD_INPUT as error:
             if context.trace is not None and (symbols := context.trace.outermost.symbols):
                 symbols.has_failed = True
-            with_numbers(
-                (*args, *kwargs.values()), pinned
-            )  # The caller may catch it, and other values may not raise.
-            if unknown := [each for each in kwargs if each not in self._role_of]:  # whatever its value
+            # The caller may catch the error, and other values may not raise it.
+            with_numbers((*args, *kwargs.values()), pinned)
+            if unknown := [each for each in kwargs if each not in self._role_of]:
                 message = f"{self._name}() got an unexpected keyword argument {unknown[0]!r}"
                 raise located(TypeError(message), self._name) from None
             raise located(error, self._name) from None
@@ -209,7 +209,7 @@ class Op(Callee):
     def _weakened(
         self, numbers: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments in a loop's body, where a tensor may stand for a Python number."""
+        """In a loop's body a tensor may stand for a Python number. This makes such operands weak again."""
 
         def convert(at: int | str, x: Any) -> Any:
             role = self._role_of.get(at)

@@ -133,9 +133,9 @@ _reusing_ops: dict[tuple[int, int], Op] = {}
 def _find_reusing_op(number: int, at: int, *operands: Any) -> Op | None:
     """The form of an operator's op to which the operand `at` is donated, if that is a dying temporary.
 
-    The operand has one reference. That proves nothing until it is known to be on the interpreter's stack: it
-    may be a tuple's, a `functools.partial`'s or an array's of objects, lent to the slot by C code. With these
-    types of operand, the interpreter calls the slot itself, and then drops them.
+    An example is the `a * b` of `a * b + c`. The operand has one reference, but that is not enough: C code
+    may have borrowed it from a tuple, a `functools.partial` or an array of objects. So the operand must be
+    on the interpreter's stack, and all must have types for which the interpreter calls the slot directly.
     """
     from agog.runtime.python.operands import are_operands  # Programs on small tensors do not need it.
 

@@ -38,7 +38,10 @@ def refusal(what: str, cure: str = KEEP_THE_SHAPE) -> TraceError:
 
 
 class Extent(NamedTuple):
-    """The size of an axis: a `length` up to `bound`. `usual` is 3 for `x[k:k + 3]`, which may be shorter."""
+    """The size of an axis that is known only at run time: a `length` from 0 up to `bound`.
+
+    `usual` is the length unless the slice is cut short by the end of the axis, such as 3 for `x[k : k + 3]`.
+    """
 
     length: Tensor
     bound: int
@@ -66,7 +69,7 @@ class TracedSlice(NamedTuple):
 
     Attributes:
         distance: `stop - start`, if that is constant.
-        reach: The greatest that the stop can be, if neither end can be negative.
+        reach: An upper bound on the stop. It is the greatest int64 if either end may be negative.
     """
 
     start: Any
@@ -181,11 +184,13 @@ class Padded:
     _spec = _id = _marks = property(_refuse("this"))
 
 
+# The methods that `Padded` takes from `Array`.
 _SHARED = """
     T mT real imag at astype conj copy reshape to_device sum mean max min argmax argmin
     itemsize nbytes ravel flatten squeeze transpose swapaxes take nonzero argsort conjugate clip round dot
     any all prod var std cumsum cumprod __divmod__ __rdivmod__ __array_namespace__
 """
+# Python's names for `OPERATORS` and `COMPARISONS`, in their order.
 _METHOD_NAMES = """
     add sub mul truediv floordiv mod pow matmul and or xor lshift rshift neg pos abs invert getitem
     lt le eq ne gt ge

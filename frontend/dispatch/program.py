@@ -66,11 +66,11 @@ class Program:
         donated: The index of an input whose memory a result may reuse.
         request: The device that it must run on, if the trace asked for one.
         sizes_vary: Whether to compile kernels that programs for other sizes can share.
-        in_place: The outputs that are the new elements of NumPy's arrays, each with that input.
+        in_place: For each output that is to be written into a NumPy argument, its index and that input's.
         views: For each result that is a view of an input, the index of that result and of that input.
     """
 
-    symbols: Symbols | None = None  # Those of its sizes, in the subclasses of `sizes/programs.py`.
+    symbols: Symbols | None = None  # The subclasses in `sizes/programs.py` have symbolic sizes.
 
     def __init__(
         self,
@@ -193,7 +193,7 @@ class Program:
 
     @cached_property
     def _looping_ops(self) -> int:
-        """How many ops it has in all, if one is a `while`, and else 0."""
+        """How many ops it has, if one is a `while`, and else 0. It helps decide whether to roll a loop."""
         primitives = [op.primitive for op in ops.all_ops(self.graph)]
         return len(primitives) if ops.while_loop in primitives else 0
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Form(NamedTuple):
-    """What NumPy's meaning depends on in an array, beside its shape and its dtype.
+    """The properties of an array, beside its shape and dtype, that change what NumPy code does with it.
 
     Attributes:
         strides: In elements, or None if they are not known. They decide whether a reshape is a view.
@@ -40,12 +40,12 @@ class StandIn:
 
 
 def is_stand_in(x: object) -> bool:
-    """`isinstance` would take it for the class that it stands for."""
+    """Whether `x` is a stand-in. To `isinstance`, one passes for the class that it stands for."""
     return issubclass(type(x), StandIn)
 
 
 def form_of(x: Any) -> Form:
-    """That of NumPy's own array or number, or of a stand-in."""
+    """The form of a NumPy array, a NumPy scalar or a stand-in."""
     if is_stand_in(x):
         form: Form = x.form
         return form

@@ -53,7 +53,7 @@ class Stale(NamedTuple):
 
 
 def make_stale(x: Storage, written_at: Location, is_by_alias: bool = False) -> None:
-    """Like a traced tensor it gets a spec with no device, which matches no plan. Its id and shape stay."""
+    """Make any use of `x` an error. It keeps its id and shape, but has no device and so matches no plan."""
     loader.become(x, loader.borrow(spec_of(x._spec.type, None), Stale(written_at, is_by_alias), 0))
 
 

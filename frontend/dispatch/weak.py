@@ -84,7 +84,7 @@ def input_for(x: HostNumber) -> Tensor | None:
 
 
 def require_within(x: Weak, low: int, high: int) -> None:
-    """An op's program serves only these `bits` of `x`. So, then, does the trace that the op is in."""
+    """Guard the open trace on the `bits` of `x` lying in [low, high], since an op's program needs that."""
     if x.origin is not None and low == high:
         x.origin.program.pin(x.origin)
     elif x.origin is not None:

@@ -78,7 +78,10 @@ def set_item(whole: Array | Padded, is_temporary: bool, index: Any, *value: Any)
 
 
 def require_own(x: Array, trace: Trace) -> None:
-    """Refuse to assign into what the function did not make. Python's own branches and loops are no bar."""
+    """Refuse to assign into a tensor that the traced function did not make.
+
+    A converted `if` or loop has a trace of its own, but may assign into the tensors of its function.
+    """
     while trace.region is not None and trace.parent is not None:
         if (symbol := symbol_of(x)) and symbol.scope is trace.scope:
             return

@@ -98,7 +98,7 @@ def allow_conversion(x: Array, how: str | Conversion) -> None:
 def convert(x: Array, how: str, read: Callable[..., Any]) -> np.ndarray[Any, Any]:
     """The elements of `x`, for `Array._convert`, while a tape is recording or a trace is open."""
     frame, _ = user_frame()
-    if how == "float()" and frame is not None and is_running_percent(frame):  # Only strings convert there.
+    if how == "float()" and frame is not None and is_running_percent(frame):  # as in `"%f" % x`
         return x._read("formatting", read)
     array = x._read(how, read)
     is_eager = context.transform is not None and context.trace is None and x.dtype.is_inexact

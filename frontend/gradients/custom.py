@@ -162,7 +162,7 @@ class _Run:
         return not (self._forward.is_smooth and self._is_derived(x))
 
     def hides_any(self, residuals: Sequence[Any]) -> bool:
-        """Whether the function left the tape, and made a float among these values that has no derivative."""
+        """Whether the rule reads a float that the function computed off the tape, as with NumPy."""
         if not (self._converted or (self._forward.stops and not any(map(self._is_derived, self.results)))):
             return False
         constants = getattr(self._call.func, "__code__", None)
@@ -196,7 +196,7 @@ class _Rule:
     ) -> None:
         self.name, self.function, self._result, self.snapshots = name, function, result, snapshots
         self.hidden_inputs: Sequence[Array] = ()
-        self._types = slots
+        self._slots = slots
         # Only float outputs are on the tape.
         self._floats = [at for at, x in enumerate(outputs) if x.dtype.is_inexact]
         self._count = len(outputs)
@@ -238,7 +238,7 @@ class _Rule:
         given = tree.unflatten(self._result, (None if x is None else same_value(x) for x in arriving))
         rule = converted(self.function)
         returned = rule(*given) if isinstance(given, tuple | list) else rule(given)
-        arguments = list(self._types)
+        arguments = list(self._slots)
         with_tensors = [x for x in arguments if any(slot.type for slot in tree.leaves(x))]
         is_lone = len(with_tensors) == 1 and _mirrors(returned, with_tensors[0])
         gradients = [returned] if is_lone or not isinstance(returned, tuple | list) else returned

@@ -111,7 +111,7 @@ class _Call:
         return self.in_reverse_mode() if found is None else found
 
     def has_small_hessian(self) -> bool:
-        """Whether it may go by rows twice. The tape for the second derivatives must be recording."""
+        """Whether both derivatives may take a backward pass for each row. Call it under the outer tape."""
         ys, xs = tree.leaves(self.targets), tree.leaves(self.sources)
         if context.trace is not None or not all(isinstance(x, Array) for x in (*xs, *ys)):
             return False
@@ -168,7 +168,8 @@ def hessian(
 
         with one_step():
             outer = _Call("hessian", first_derivatives, args, kwargs, argnums, has_aux)
-            if trials:  # Going by rows needs no trace, but spreads NaN differently.
+            # A pass for each row needs no trace, but spreads NaN further. So only a finite result is kept.
+            if trials:
                 found = outer.in_reverse_mode(is_trial=True)
                 if all(map(_is_finite, tree.leaves(found))):
                     return outer.with_aux(found)

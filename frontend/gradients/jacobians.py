@@ -30,17 +30,17 @@ from agog.runtime.devices.device import CPU
 from agog.runtime.tapes import Tape
 
 _MOST_ROWS = 32  # Tracing a pullback takes longer than this many calls of a small one.
-_MOST_WORK = 100_000  # and than touching this many elements
+_MOST_WORK = 100_000  # It also takes longer than touching this many elements.
 
 # Takes a target and its cotangent, and returns the cotangent of each source, or None.
 VJP = Callable[[Array, Tensor], Sequence[Tensor | None]]
 
 
 def goes_by_rows(tape: Tape, targets: Sequence[Array], rows: int, recorders: int = 0) -> bool:
-    """Whether so many backward passes are faster than one on a batch, and nothing can tell them from it.
+    """Whether to run a backward pass for each row, which for a small Jacobian is faster than one on a batch.
 
-    A tape that records them can: at a singular point, their derivatives have NaN in more places. So the
-    caller answers for as many tapes as `recorders`.
+    The choice must not show in any result. It would show on a tape that records the passes, whose derivatives
+    have NaN in more places at a singular point. `recorders` is how many tapes the caller checks for that.
     """
     if context.trace is not None or context.callbacks or len(context.tapes) > recorders:
         return False
@@ -102,7 +102,10 @@ def over_unit_vectors(linear: Callable[[Value], Values], type: TensorType) -> Va
 
 
 def _mends_cotangents(backward: Graph, cotangents: set[int]) -> bool:
-    """Whether it replaces some by their limits, as the rules for eigenvectors do where values repeat."""
+    """Whether a backward graph replaces some cotangents by their limits, and so is not linear in them.
+
+    The rules for eigenvectors do that where eigenvalues repeat.
+    """
     from agog.passes.analysis import activity
 
     active = activity.active_values((backward.inputs[at] for at in cotangents), backward.ops)

@@ -86,6 +86,7 @@ class TapedProgram:
         origin = here._replace(name=context.name_scope, module=here.module or context.module)
 
         def make_pullback(wanted: bytes, given: bytes) -> Pullback:
+            # Once the tape has a run-time branch or loop, this call's results may be unused on some paths.
             converter = context.trace and context.trace.converter
             is_joined = converter is not None and converter.aliases.were_taped
             paths = Paths.UNSURE if _taped_branches() > branches else Paths.UNSEEN
@@ -96,7 +97,7 @@ class TapedProgram:
 
 
 def _work(forward: Graph) -> float:
-    """See `Recording`. A pullback does about as much as the forward graph of its op."""
+    """The `work` of a `Recording`. A pullback does about as much as the forward graph of its op."""
     if _has_user_rules(forward) or any(op.regions or op.primitive.is_observable for op in forward.ops):
         return math.inf
     return sum(x.type.size for x in (*forward.inputs, *(y for op in forward.ops for y in op.results)))

@@ -244,7 +244,7 @@ class GradientTape:
     def _jacobian(
         self, target: Any, sources: Any, unconnected_gradients: str, is_batched: bool, is_trial: bool = False
     ) -> Any:
-        """A trial takes a backward pass for each row, and leaves the tape unspent."""
+        """With `is_trial`, it takes a backward pass for each row, and the tape can be asked again."""
         leaves, structure = self._checked(sources, unconnected_gradients)
         target = tree.map(_as_target, target)
         for y in tree.leaves(target):
@@ -312,9 +312,8 @@ class GradientTape:
             if found[source_id] is None:
                 found[source_id] = found[other_id]
         gradients = [found[source_id] for source_id in ids]
-        if len(set(ids)) < len(
-            ids
-        ):  # A repeated source needs distinct objects, since `g[i] = v` changes one.
+        # A repeated source needs distinct objects, since `g[i] = v` changes one.
+        if len(set(ids)) < len(ids):
             return [None if x is None else same_value(x) for x in gradients]
         return gradients
 
@@ -329,7 +328,7 @@ class GradientTape:
 
 
 def _as_target(x: Any) -> Any:
-    """What NumPy's functions give for a watched tensor is a stand-in."""
+    """The tensor behind a target. `np.sum(x)` of a watched tensor, for one, is a stand-in."""
     return x.tensor() if is_stand_in(x) else x
 
 

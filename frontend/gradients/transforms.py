@@ -261,7 +261,7 @@ def vjp_by(
     """`vjp`, where some leaves of the primals may be given as the values of these parameters."""
     tape = GradientTape(watch_accessed_variables=False)
     given, sources = record("vjp", tape, f, primals, {}, range(len(primals)), False, parameters)
-    with tape:  # A Variable is read, and a list of tensors joined, on it.
+    with tape:  # Converting the result may run ops, as reading a Variable does.
         result = as_tensors("vjp", given)
     targets, (leaves, structure) = tree.map(_twin, result), tree.flatten(sources)
     mismatch = Mismatch(

@@ -27,10 +27,10 @@ def _dense(form: Any, type_: Any) -> Form | None:
 
 
 class Changes:
-    """The history of the calls with one outline. Each is given as a flat list of its sizes.
+    """The history of some calls that differ only in their sizes. Each is given as a flat list of those.
 
     Attributes:
-        positions: Those at which the calls have differed.
+        positions: The positions in that list at which the calls have differed.
         count: How many calls have been noted.
         failures: How often a trace with symbols was of no use.
     """

@@ -20,38 +20,40 @@ from agog.runtime.bounded import Bounded
 from agog.runtime.compile.templates import Read
 from agog.runtime.native.structs import Code
 
-STATIC_TRACES = 4  # for one outline. Most programs use an op on no more shapes than this.
-MAX_OUTLINES, MAX_PROGRAMS = 256, 32
+STATIC_TRACES = 4  # before sizes become symbols. Most programs use an op on no more shapes than this.
+MAX_HISTORIES, MAX_PROGRAMS = 256, 32
 
 
-class _Outline(Changes):
+class _History(Changes):
+    """The calls that differ only in their sizes and static ints, and the programs `found` for them."""
+
     def __init__(self) -> None:
         super().__init__()
         self.found: list[Any] = []  # of `op.Specialization`
 
 
 class AnySize:
-    """The symbolic programs of one op. Its methods take and give what `Op._find` and `Op._trace` do."""
+    """The symbolic programs of one op."""
 
     def __init__(self) -> None:
-        self._outlines: Bounded[Hashable, _Outline] = Bounded(MAX_OUTLINES)
+        self._histories: Bounded[Hashable, _History] = Bounded(MAX_HISTORIES)
 
     def find(self, arguments: OpArguments, trace: Callable[..., Any]) -> Any:
-        """The specialization for a call, or None if it is to have one for its own sizes."""
-        key = without_sizes(arguments.outline)
-        if (outline := self._outlines.get(key)) is None:
-            outline = self._outlines[key] = _Outline()
-        for each in outline.found:
+        """The `Specialization` for a call, or None if it needs one of its own. `trace` is `Op._trace`."""
+        key = without_sizes(arguments.key_without_numbers)
+        if (history := self._histories.get(key)) is None:
+            history = self._histories[key] = _History()
+        for each in history.found:
             if (found := _bound(each, arguments)) is not None:
                 return found
         sizes = [*(size for x in arguments.leaves for size in _shape(x)), *arguments.numbers]
-        outline.note(sizes)
-        if outline.count <= STATIC_TRACES or not outline.positions or outline.failures > STATIC_TRACES:
+        history.note(sizes)
+        if history.count <= STATIC_TRACES or not history.positions or history.failures > STATIC_TRACES:
             return None
-        if (made := _traced(arguments, sizes, outline.positions, trace)) is None:
-            outline.failures += 1
+        if (made := _traced(arguments, sizes, history.positions, trace)) is None:
+            history.failures += 1
             return None
-        outline.found = [made, *outline.found][:MAX_PROGRAMS]
+        history.found = [made, *history.found][:MAX_PROGRAMS]
         return _bound(made, arguments)
 
 
@@ -61,7 +63,7 @@ def _shape(x: Array | Weak) -> tuple[int, ...]:
 
 def _bound(found: Any, arguments: OpArguments) -> Any:
     """The specialization for this call, with the limits that its own sizes give; or None."""
-    program = found.program.with_numbers(arguments.numbers)
+    program = found.program.for_numbers(arguments.numbers)
     if (sizes := program.sizes_for(arguments.leaves)) is None:
         return None
     found = found._replace(program=program, limits=sizes.apply(found.limits))
@@ -69,7 +71,7 @@ def _bound(found: Any, arguments: OpArguments) -> Any:
 
 
 def _traced(arguments: OpArguments, sizes: list[int], positions: set[int], trace: Callable[..., Any]) -> Any:
-    """None if the body fails on symbols, or pins them all."""
+    """Trace the op with symbols at these positions. Returns None if the body fails, or pins them all."""
     symbols, reads = Symbols(), list[Read]()
     given = iter(with_symbols(symbols, sizes, positions))
     varying, leaves = list(symbols.inputs), list[Any]()
@@ -87,7 +89,7 @@ def _traced(arguments: OpArguments, sizes: list[int], positions: set[int], trace
     reads += [Read(Code.NUMBER, at, 0, x) for at, x in enumerate(numbers)]
 
     def make(*args: Any, **options: Any) -> SymbolicProgram:
-        return SymbolicProgram(*args, symbols=symbols, further=reads, **options)
+        return SymbolicProgram(*args, symbols=symbols, int_reads=reads, **options)
 
     try:
         found = symbols.equating_if_needed(lambda: trace(arguments.replaced(leaves, numbers), make))

@@ -37,7 +37,7 @@ _OPS: dict[str, tuple[str, Callable[..., float]]] = {
 
 
 class SavedSymbols(Symbols):
-    """The symbols of a trace that has no prologue. What its graph cannot compute from a size pins that."""
+    """The symbols of a saved function. With no prologue, any use that its graph cannot compute pins one."""
 
 
 class Formula(NamedTuple):

@@ -14,10 +14,10 @@ from agog.passes.autodiff.reverse import Backward, Differentiation
 
 
 class SizedGradients:
-    """The `forward` graph and the `saved` values of a differentiation, and perhaps one more.
+    """The `forward` graph and the `saved` values of a differentiation, with a *carrier* if one is needed.
 
-    That is an empty tensor, whose shape has the symbols that a pullback could not find otherwise. The
-    gradient of `x.sum()`, for one, has the length of `x` and takes nothing of that length.
+    A carrier is a saved tensor with no elements, whose shape has the symbols that a pullback could not find
+    otherwise. The pullback of `x.sum()`, for one, needs the length of `x`, but has no input of that length.
     """
 
     def __init__(self, differentiation: Differentiation, watched: Sequence[int], symbols: Symbols) -> None:

@@ -49,12 +49,14 @@ def _value(read: Read, leaves: Sequence[Any], numbers: Sequence[int]) -> Any:
 
 
 class SymbolicProgram(Program):
-    """`further` are the reads that bind symbols other than by the inputs' shapes: an op's ints.
+    """A program whose sizes are `symbols`. A call gives them values, mostly by the shapes of its inputs.
 
-    `otherwise` gives the graph for sizes that fail the guards, if such calls may come.
+    Args:
+        int_reads: Where to find the symbols that are an op's int arguments, such as the `n` of `ag.zeros(n)`.
+        otherwise: Gives the graph for sizes that fail the guards, if such calls may come.
 
     Attributes:
-        numbers: The static ints of the call at hand. `with_numbers` gives a copy that has them.
+        numbers: The static ints of the call at hand. `for_numbers` gives a copy that has them.
     """
 
     symbols: Symbols
@@ -64,24 +66,24 @@ class SymbolicProgram(Program):
         graph: Graph,
         *args: Any,
         symbols: Symbols,
-        further: Sequence[Read] = (),
+        int_reads: Sequence[Read] = (),
         otherwise: Callable[[Substitution], Graph] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(graph, *args, **options)
-        self.symbols, self._further, self.numbers = symbols, further, tuple[int, ...]()
+        self.symbols, self._int_reads, self.numbers = symbols, int_reads, tuple[int, ...]()
         self._otherwise = otherwise
         self._variants: dict[Hashable, list[_Variant]] = {}
         self._fixed: Bounded[Hashable, Program] = Bounded(MAX_PLANS)
         self._can_compile = [not os.environ.get("AGOG_DUMP")]  # A list, which the copies share.
 
-    def with_numbers(self, numbers: Sequence[int]) -> SymbolicProgram:
+    def for_numbers(self, numbers: Sequence[int]) -> SymbolicProgram:
         twin = copy.copy(self)
         twin.numbers = tuple(numbers)
         return twin
 
     def _reads_for(self, leaves: Sequence[Any]) -> tuple[list[Read], list[Any]]:
-        reads = [*_shape_reads(self.graph.inputs[: len(leaves)]), *self._further]
+        reads = [*_shape_reads(self.graph.inputs[: len(leaves)]), *self._int_reads]
         return reads, [_value(x, leaves, self.numbers) for x in reads]
 
     def sizes_for(self, leaves: Sequence[Any]) -> Substitution | None:
@@ -109,7 +111,6 @@ class SymbolicProgram(Program):
         if context.trace is None and device.hardware.is_host and is_here and self._can_compile[0]:
             key = self._watched(leaves, context.tapes), device, *(x and (x.loan,) for x in specs)
             variant = self._variant(key, leaves, device)
-            # A loop gains from sizes that are constants, so sizes that come again get a plan of their own.
             if variant and not (variant.is_due_own_plan() and remember is not None):
                 return variant._call(leaves, device, remember and functools.partial(variant.offer, remember))
         return self.fixed(leaves)._call(leaves, device, remember)
@@ -138,9 +139,10 @@ def _shape_reads(inputs: Sequence[Any]) -> list[Read]:
 
 
 def _strides(shape: Shape, spec: Spec, symbols: Symbols) -> Shape:
-    """Symbolic strides. One that steps over a whole axis goes on doing so, and any other is a new symbol.
+    """The strides of a call's input, in terms of its symbolic shape.
 
-    A trace depends on the strides of a NumPy array, so those stay as they are.
+    A stride that spans another axis becomes that axis's size times its stride. Any other above 2 becomes a
+    new symbol. A trace depends on the strides of a NumPy array, so those stay as they are.
     """
     example, strides = spec.shape, spec.strides
     if strides == dense_strides(example):
@@ -162,7 +164,10 @@ def _strides(shape: Shape, spec: Spec, symbols: Symbols) -> Shape:
 class _Variant(Program):
     """The program for one choice of layouts and of inputs to watch, and for a range of sizes."""
 
+    # `bound_to` sets these, on a copy for one call.
     _sizes: Substitution
+    _numbers: Sequence[int]
+    _key: Hashable
 
     def __init__(
         self, source: SymbolicProgram, sizes: Substitution, leaves: Sequence[Leaf], device: Device
@@ -173,9 +178,9 @@ class _Variant(Program):
         renamed = Substitution(
             source.symbols, {at: symbols.new(x, old[at].low) for at, x in sizes.values.items()}
         )
-        renamed.passes_guards()  # which copies them
+        renamed.passes_guards()  # This copies the guards to the new symbols.
         vars(self).update(vars(source.with_graph(renamed.apply(source.graph))), symbols=symbols)
-        self._reads = [*_shape_reads(self.graph.inputs), *renamed.apply(list(source._further))]
+        self._reads = [*_shape_reads(self.graph.inputs), *renamed.apply(list(source._int_reads))]
         specs, strides = list(map(spec_for_plan, leaves)), list[Shape]()
         for at, (x, spec) in enumerate(zip(self.graph.inputs, specs, strict=True)):
             strides.append(() if spec is None else _strides(x.shape, spec, symbols))
@@ -199,10 +204,8 @@ class _Variant(Program):
         )
         return twin
 
-    _numbers: Sequence[int]
-    _key: Hashable
-
     def is_due_own_plan(self) -> bool:
+        """Whether it has a loop and these sizes have come before. A loop gains from constant sizes."""
         return self._template.has_loops and self._key in self._instances
 
     def _plan(self, *_: Any) -> Plan:
@@ -211,6 +214,7 @@ class _Variant(Program):
         return plan
 
     def offer(self, remember: Any, entry: DispatchEntry) -> None:
+        """Give the fast path the template with the entry, so that it can serve other sizes."""
         entry.template, entry.numbers = self._template, self._numbers
         entry.is_provisional = self._template.has_loops
         remember(entry)

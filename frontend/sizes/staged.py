@@ -38,11 +38,10 @@ class CallSizes:
     def suit(self, graph: Graph) -> bool:
         """Whether the graph can be given other sizes. Python code in it may have kept these."""
         for op in ops.all_ops(graph):
-            if op.primitive in (ops.host_call, ops.custom_gradient) or isinstance(
-                op.primitive, ops.Composite
-            ):
+            primitive = op.primitive
+            if primitive in (ops.host_call, ops.custom_gradient) or isinstance(primitive, ops.Composite):
                 return False
-            if _has_stand_ins([*op.attrs.values(), *(x.type for x in op.results)]):
+            if _has_host_numbers([*op.attrs.values(), *(x.type for x in op.results)]):
                 return False
         return True
 
@@ -55,7 +54,7 @@ class CallSizes:
         return {size.number: f"{name}.shape[{axis}]" for axis, size in shape if type(size) is Size}
 
 
-def _has_stand_ins(x: Any) -> bool:
+def _has_host_numbers(x: Any) -> bool:
     if type(x) is Graph:
-        return _has_stand_ins([each.type for each in x.inputs])
-    return any(map(_has_stand_ins, x)) if issubclass(type(x), tuple | list) else type(x) is HostNumber
+        return _has_host_numbers([each.type for each in x.inputs])
+    return any(map(_has_host_numbers, x)) if issubclass(type(x), tuple | list) else type(x) is HostNumber

@@ -41,7 +41,7 @@ class Peer:
             self.call("cuMemFree_v2", address)
 
     def write(self, address, array):
-        """It is only queued."""
+        """Queue a copy to the GPU, and do not wait for it."""
         array = np.ascontiguousarray(array)
         self.call("cuMemcpyHtoDAsync_v2", address, array.ctypes.data, array.nbytes, self.stream)
 

@@ -84,7 +84,7 @@ def assemble_together(modules):
 
 
 class Rig:
-    """`standin` is None on a real GPU."""
+    """Two devices on one GPU, and the PTX they have loaded. `standin` is the simulated driver, or None."""
 
     def __init__(self, is_real):
         self.standin, self.loaded = None, []

@@ -55,7 +55,7 @@ def _span(xp, x):
 
 
 def _turns(vectors):
-    """What makes the largest element of each column positive."""
+    """The factor for each column that makes its largest element real and positive."""
     pivots = np.take_along_axis(vectors, abs(vectors).argmax(-2, keepdims=True), -2)
     return pivots.conj() / abs(pivots)
 

@@ -13,7 +13,7 @@ PER_FILE = 3
 
 
 def sample(items):
-    """Of one file's. A hash orders a test's cases, since neighbours in a table tend to be alike."""
+    """A few of one file's tests. A hash orders a test's cases, since neighbours in a table are alike."""
     tests = collections.defaultdict(list)
     for item in items:
         tests[item.nodeid.partition("[")[0]].append(item)
