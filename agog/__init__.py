@@ -777,8 +777,3 @@ _publish(globals())
 _explain_names(globals())
 _publish(vars(ir))
 _open_released_pickles()
-
-if "PMI_RANK" in _os.environ or "PMIX_RANK" in _os.environ:  # A rank may fail before it joins its MPI job.
-    from agog.runtime.distributed.endings import watch_for_failures as _watch_for_failures
-
-    _watch_for_failures()

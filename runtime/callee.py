@@ -61,11 +61,10 @@ class DispatchEntry:
     passed: Sequence[int] = ()
     prologue: Callable[..., Any] | None = None
     passed_now: tuple[Any, ...] = ()  # the leaves that this call got from the guards or the prologue
-    template: Template | None = None  # that of which the plan is an instance, for calls of other sizes
+    template: Template | None = None  # the one that the plan was made from, which serves other sizes
     numbers: Sequence[int] = ()  # the call's static ints, in the order in which the template reads them
-    is_provisional: bool = (
-        False  # Only the template gets an entry, so that these sizes can get a better plan.
-    )
+    # If set, only the template gets an entry, so that these sizes can later get a plan of their own.
+    is_provisional: bool = False
 
     def limits_for(self, template: Template | None) -> Sequence[int]:
         """The limits of the plan's entry, or of the template's, which checks those of ints itself."""

@@ -80,15 +80,15 @@ class ThreadContext(threading.local):
         self.tapes: tuple[Tape, ...] = ()
         self.deferral: Any = None  # the front end's, while watched tensors may be converted
         self.interposer: Any = None  # the front end's, which sees each call and read in a custom gradient
-        self.transform: Any = None  # the front end's, while the function of `grad` or its kin runs
-        self.shadows: Any = None  # and what it keeps for NumPy's arrays, once one has a watched value
+        self.transform: Any = None  # the front end's, while a transform such as `grad` runs a function
+        self.shadows: Any = None  # the front end's, once a watched value is written into a NumPy array
         self.has_floats = False  # whether a running transform has made tensors of Python's floats
         self.callbacks: tuple[Callable[..., Any], ...] = ()
         self.muted = [False]  # The fast path looks into this list, so changing the item is enough.
         self.keeps_origins = False  # whether a tape's entries remember their source lines
         self.name_scope = ""
         self.module = ""  # the path of the module that is running, in a trace or a profile
-        self.module_paths: Any = None  # the front end's, with those of the modules that it may call
+        self.module_paths: Any = None  # the front end's, with the paths of the modules that may be called
         self.runs_eagerly = False  # whether staged functions run op by op
         self.device: Device | None = None
         self.policy: Policy = "silent"
@@ -123,8 +123,8 @@ class ThreadContext(threading.local):
         is_managed = self.managers or self.profiles or self.executor is not self._own_executor
         self.needs_nodes = bool(self.is_async or is_managed)
         device = 0 if self.device is None else 1 + self.device.number
-        # In a host call, writes to Variables take the slow path, so its entries are kept apart. So do some
-        # operators on NumPy's arrays, with `has_floats`.
+        # These flags go into the key, because each sends some calls to the slow path: writes to Variables in
+        # a host call, some operators on NumPy's arrays with `has_floats`, and staged calls that run eagerly.
         flags = 4 * self.has_floats + 2 * bool(self.host_depth) + self.runs_eagerly
         self._scopes = 8 * device + flags or None
         self.switch(self.trace, self.tapes)

@@ -16,7 +16,7 @@ _NOT_CALLERS = {*_ARRAY_LIBRARIES, "contextlib", "functools"}
 
 
 class CallSite(Location):
-    """A location in `code` that ran in this process. By that the viewer tells if the file has been edited."""
+    """A location that ran in this process. The viewer compares its `code` with the file, to detect edits."""
 
     code: CodeType
     callers: tuple[Location, ...] = ()  # in a staged function's trace, the user's lines that led to it

@@ -18,8 +18,8 @@ from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, SLOT, WORD, nativ
 
 POOL_LIMIT = 256 << 20  # bytes of the host's free buffers
 
-
-Loan: TypeAlias = Literal["to read", "to write"]
+# What a call may do with the memory of a NumPy array that is passed to it.
+LoanKind: TypeAlias = Literal["to read", "to write"]
 
 
 @native_class(
@@ -49,7 +49,7 @@ class Spec:
     _stored: int
 
     def __init__(
-        self, dtype: DType, shape: Shape, strides: Shape, device: Device | None, loan: Loan | None = None
+        self, dtype: DType, shape: Shape, strides: Shape, device: Device | None, loan: LoanKind | None = None
     ) -> None:
         self.loan = loan
         self.dtype, self.shape, self.strides, self.device = dtype, shape, strides, device
@@ -71,7 +71,7 @@ class Spec:
 
 
 @functools.cache
-def family_of(dtype: DType, device: Device | None, loan: Loan | None) -> Spec:
+def family_of(dtype: DType, device: Device | None, loan: LoanKind | None) -> Spec:
     """What stands for all the specs with these, whatever their shapes. It is never freed."""
     family: Spec = loader.immortal(Spec(dtype, (), (), device, loan))
     family._itemsize = dtype.itemsize
@@ -81,7 +81,7 @@ def family_of(dtype: DType, device: Device | None, loan: Loan | None) -> Spec:
     return family
 
 
-def spec_of(type: TensorType, device: Device | None = CPU, loan: Loan | None = None) -> Spec:
+def spec_of(type: TensorType, device: Device | None = CPU, loan: LoanKind | None = None) -> Spec:
     """The interned spec."""
     spec: Spec = loader.intern_spec(family_of(type.dtype, device, loan), *type.shape, *type.layout)
     return spec

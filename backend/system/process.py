@@ -1,7 +1,8 @@
-"""Forks, the clock, and the shared libraries of this process."""
+"""Forks, the clock, the shared libraries of this process, and the other processes of the machine."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import sys
@@ -33,6 +34,24 @@ def yield_core() -> None:
         time.sleep(0)
     else:
         os.sched_yield()
+
+
+def living_processes() -> dict[int, tuple[str, int]]:
+    """The name and the parent of each process that has not ended, by its id. Only Linux lists any."""
+    found = {}
+    is_listed = sys.platform == "linux" and os.path.isdir("/proc")
+    for number in filter(str.isdecimal, os.listdir("/proc") if is_listed else ()):
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{number}/stat", "rb") as status:
+            name, _, rest = os.fsdecode(status.read()).partition("(")[2].rpartition(")")
+            state, parent, _ = rest.split(maxsplit=2)  # It is empty if the process has just ended.
+            if state != "Z":
+                found[int(number)] = name, int(parent)
+    return found
+
+
+def kill(process: int) -> None:
+    """End a process in a way that it cannot handle."""
+    os.kill(process, 9)  # SIGKILL. Windows has none, and ends the process with this as its status.
 
 
 def pinned_symbols() -> dict[str, int]:

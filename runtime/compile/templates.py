@@ -1,8 +1,8 @@
 """`Template`: a plan for symbolic sizes, from which the fast path makes a plan for each call.
 
-It is the words of a `Plan` with holes in them, and a *size program* that fills the holes. That is straight
-code on integers: it reads sizes and strides from the call's inputs, checks the guards, and computes the rest.
-`native/fast_path/templates.py` runs it.
+It is the words of a `Plan` with holes in them, and a *size program* that fills the holes. That is
+straight-line code on integers: it reads sizes and strides from the call's inputs, checks the guards, and
+computes the rest. `native/fast_path/templates.py` runs it.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class Read(NamedTuple):
 
 
 def unchecked(symbols: Symbols, reads: Sequence[Read], values: Sequence[Any]) -> Substitution:
-    """The sizes of a call that has these values for the reads."""
+    """The sizes of a call that has these values for the reads. No guard is checked."""
     given: dict[int, Any] = {}
     for read, value in zip(reads, values, strict=True):
         if type(read.expected) is Size and read.expected.name == "input":
@@ -44,7 +44,7 @@ def unchecked(symbols: Symbols, reads: Sequence[Read], values: Sequence[Any]) ->
 
 
 def bound(symbols: Symbols, reads: Sequence[Read], values: Sequence[Any]) -> Substitution | None:
-    """The same, or None if they fail a guard."""
+    """As `unchecked`, but None if the sizes fail a guard."""
     sizes = unchecked(symbols, reads, values)
     agree = all(sizes(read.expected) == value for read, value in zip(reads, values, strict=True))
     return sizes if agree and sizes.passes_guards() else None
@@ -111,7 +111,10 @@ class _SizeProgram:
         return self._registers[x.number] if type(x) is Size else self._constants[x]
 
     def _compute(self, sizes: Sequence[Size]) -> None:
-        """A symbol that no read gives was a forward pass's, and only its guards need it."""
+        """Emit the code for each size that has no register yet, and whose operands all have one.
+
+        The others depend on a symbol that no read gives. That was a forward pass's, and only guards use it.
+        """
         for size in (x for x in sizes if x.operands and x.number not in self._registers):
             if all(type(x) is not Size or x.number in self._registers for x in size.operands):
                 code = Code[size.name.upper()]

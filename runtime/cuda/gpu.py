@@ -129,7 +129,7 @@ class Gpu(Hardware):
             # It keeps order with the default stream, in which PyTorch and CuPy write to what they have lent.
             state.stream = self.driver.get("cuStreamCreate", Constant.CU_STREAM_DEFAULT)
         state.obtain, state.discard = steps().address("obtain"), steps().address("discard")
-        state.limit = 1 << 62  # To free is to wait, so the pool empties only when memory runs out.
+        state.limit = 1 << 62  # Freeing waits for the GPU, so the pool empties only when memory runs out.
         loader.set_object(state, "raise_failure", loader.immortal(self._refuse))
         return state
 
@@ -161,13 +161,13 @@ class Gpu(Hardware):
         )
 
     def wait(self) -> None:
-        """Until all that was launched has run."""
+        """Block until all that was launched has run."""
         with self._current():
             if result := self.driver.attempt("cuStreamSynchronize", self.state.stream):
                 raise self.failure(result)
 
     def wait_for_everyone(self) -> None:
-        """Until the streams of other libraries are idle too. It is for finalizers, and so never raises."""
+        """Block until the streams of other libraries are idle too. Finalizers call it, so it never raises."""
         with contextlib.suppress(DeviceError), self._current():
             self.driver.call("cuCtxSynchronize")
 

@@ -13,7 +13,7 @@ from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.kernel import INDEXED
 from agog.ir.primitive import Kind
 
-_ANYWHERE = buffer.alloc, buffer.view, buffer.push, buffer.height, buffer.seek  # They take either side's.
+_ANYWHERE = buffer.alloc, buffer.view, buffer.push, buffer.height, buffer.seek  # on host or device
 
 
 class Residence:

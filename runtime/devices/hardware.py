@@ -75,7 +75,7 @@ class Hardware:
     def timing(self, control: structs.Control, times: list[float]) -> contextlib.AbstractContextManager[None]:
         """Fill `times` with when the plan that runs inside began each step, and ended the last.
 
-        They are in seconds, by the host's monotonic clock.
+        They are in seconds, by the clock of `backend.system.process.now`.
         """
         raise NotImplementedError
 

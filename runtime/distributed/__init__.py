@@ -1,1 +1,1 @@
-"""Runs collectives over MPI. Nothing here is imported unless a launcher or a program asks for it."""
+"""Runs collectives over MPI. Nothing here is imported unless a program uses `ag.distributed`."""

@@ -1,15 +1,16 @@
 """Ends a rank without leaving the others waiting for ever.
 
-A rank that raises, or exits with an error, aborts the whole job, whether or not it has joined. One that
-finishes normally stays to answer each further collective of the others, which then raise an error that names
-it. `watchdog.py` covers a rank that ends before any of this is set up.
+A rank that raises, or exits with an error, aborts the whole job. One that finishes normally stays to answer
+each further collective of the others, which then raise an error that names it.
+
+None of this is set up until a rank joins. Before that, nothing says that the other processes of the launcher
+depend on this one: they may be independent tasks. `watchdog.py` covers a rank that ends so early.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import signal
 import sys
 import time
@@ -18,48 +19,34 @@ from typing import Any, NoReturn
 
 from agog.backend.system.process import at_fork
 from agog.runtime.distributed.group import FINISHED, ProcessGroup
-from agog.runtime.distributed.launchers import abortable_job
+from agog.runtime.distributed.launchers import running_world
 from agog.runtime.distributed.watchdog import FORWARDING_SECONDS
 from agog.runtime.executor.futures import changed
 
 INTERRUPTED = 128 + signal.SIGINT
 
 
-@functools.cache
-def watch_for_failures() -> _Ending:
-    """Install the hooks for exceptions, `sys.exit` and fork. Under a launcher, `import agog` does."""
-    ending = _Ending()
+def watch_for_the_end(group: ProcessGroup) -> None:
+    """Install the hooks for exceptions, `sys.exit`, fork, exit and MPI's finalisation."""
+    from mpi4py import MPI
+
+    ending = _Ending(group)
     sys.excepthook = ending.on_exception
     sys.exit = ending.exit
     at_fork(after_in_child=ending.disown)
-    return ending
-
-
-def watch_for_the_end(group: ProcessGroup) -> None:
-    """Once a rank has joined, install those for exit and MPI's finalisation too."""
-    from mpi4py import MPI
-
-    ending = watch_for_failures()
-    ending.join(group)
     atexit.register(ending.finish)
     # MPI deletes this attribute first of all, if the program itself finalizes it.
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: ending.finish()), True)
 
 
 class _Ending:
-    def __init__(self) -> None:
-        self._group: ProcessGroup | None = None
-        self._is_rank = True
-        self._show_exception, self._exit = sys.excepthook, sys.exit
-
-    def join(self, group: ProcessGroup) -> None:
+    def __init__(self, group: ProcessGroup) -> None:
         self._group, self._is_rank = group, True
+        self._show_exception, self._exit = sys.excepthook, sys.exit
 
     def disown(self, reason: str = "this process is a fork of a rank") -> None:
         """From now on this process is no rank, and must not abort the job."""
-        self._is_rank = False
-        if self._group is not None:
-            self._group.refusal = reason
+        self._is_rank, self._group.refusal = False, reason
 
     def on_exception(
         self, cls: type[BaseException], error: BaseException, traceback: TracebackType | None
@@ -76,26 +63,26 @@ class _Ending:
         raise _FailingExit(status, self)
 
     def abort(self, status: int, cause: str) -> None:
-        if not self._is_rank or (job := abortable_job()) is None:
+        if not self._is_rank or (world := running_world()) is None:
             return
-        notice = f"agog: rank {job.rank} of {job.size} {cause}, which ends the job\n"
+        notice = f"agog: rank {world.rank} of {world.size} {cause}, which ends the job\n"
         for stream, text in (sys.stdout, ""), (sys.stderr, notice):
             with contextlib.suppress(Exception):  # A closed stream must not keep the job alive.
                 print(text, end="", file=stream, flush=True)
         time.sleep(FORWARDING_SECONDS)
-        job.Abort(status)
+        world.Abort(status)
 
     def finish(self) -> None:
         """Answer each collective of the other ranks with "finished", until they all say the same."""
-        if not self._is_rank or (group := self._group) is None:
+        if not self._is_rank:
             return
         try:
             for stream in sys.stdout, sys.stderr:  # Another rank may yet end this one.
                 with contextlib.suppress(Exception):
                     stream.flush()
             with changed:
-                changed.wait_for(lambda: not group.queued)
-            while group.meet(FINISHED, (), lambda: None):
+                changed.wait_for(lambda: not self._group.queued)
+            while self._group.meet(FINISHED, (), lambda: None):
                 pass
         except BaseException as error:
             self.abort(1, f"could not finish ({error!r})")

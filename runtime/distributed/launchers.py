@@ -1,4 +1,4 @@
-"""What a process can learn of its job, and do to it, before it has joined. None of it imports mpi4py."""
+"""What a process can learn of its job before it has joined. None of it imports mpi4py."""
 
 from __future__ import annotations
 
@@ -44,27 +44,3 @@ def running_world() -> Intracomm | None:
     """MPI's communicator of all ranks, if MPI has been started and not yet finalized."""
     loaded = sys.modules.get("mpi4py.MPI")
     return loaded.COMM_WORLD if loaded and loaded.Is_initialized() and not loaded.Is_finalized() else None
-
-
-class _Proxy(NamedTuple):
-    """A rank's socket to MPICH's launcher. It stands in for a communicator until MPI has started."""
-
-    rank: int
-    size: int
-    socket: int
-
-    def Abort(self, status: int) -> None:
-        os.write(self.socket, f"cmd=abort exitcode={status}\n".encode())  # in the PMI protocol
-
-
-def abortable_job() -> Intracomm | _Proxy | None:
-    """The means to end a job of several ranks, if this process is one of them.
-
-    Other launchers need no telling before MPI has started. MPICH's makes each rank the leader of a session,
-    which tells it from a subprocess that has inherited its variables.
-    """
-    job: Intracomm | _Proxy | None = running_world()
-    numbers = [os.environ.get(name, "") for name in ("PMI_RANK", "PMI_SIZE", "PMI_FD")]
-    if "mpi4py.MPI" not in sys.modules and all(map(str.isdecimal, numbers)) and os.getsid(0) == os.getpid():
-        job = _Proxy(*map(int, numbers))
-    return job if job is not None and job.size > 1 else None

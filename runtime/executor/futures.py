@@ -31,7 +31,7 @@ class Failure:
     It `is_seen` once it has been raised. Failures that are `part_of` the same one are all seen together.
     """
 
-    is_exiting = False  # whether the process is, and has dropped the queued work
+    is_exiting = False  # whether the process is exiting, and has dropped the queued work
 
     def __init__(self, error: BaseException) -> None:
         # A traceback leads to tensors, and a cycle through a tensor is never collected. So this one has

@@ -21,8 +21,6 @@ waiting: set[int] = set()  # the threads that are blocked on queued work, and so
 
 _is_on = False
 _usual_interval: int | None = None  # while it is shortened
-
-
 _CORES = core_count()
 
 

@@ -91,7 +91,7 @@ alias: Callable[[Any], Any] = _builtin("alias")
 intern_spec: Callable[..., Any] = _builtin("intern_spec")
 # (x, value): point x at the spec and the memory of value.
 become: Callable[[Any, Any], None] = _builtin("become")
-# (x, old, new): do so only if x still has the buffer of old, and say whether it had.
+# (x, old, new): `become(x, new)`, only if x still has the buffer of old. Returns whether it had.
 replace: Callable[[Any, Any, Any], bool] = _builtin("replace")
 # (x, base): record that x is a view of base, which this does not keep alive. None undoes it.
 link: Callable[[Any, Any], None] = _builtin("link")
@@ -113,14 +113,14 @@ lend: Callable[[Any], Any] = _builtin("lend")
 expand_array: Callable[[Any, int], Any] = _builtin("expand_array")
 # (x): whether its memory is agog's, and no other tensor's.
 is_sole_owner: Callable[[Any], bool] = _builtin("is_sole_owner")
-# (spec, like, otherwise, x): if that holds, x has this spec, and no tape or scope is open, an array like that
-# one on its memory. Or else otherwise(x).
+# (spec, like, otherwise, x): an array on the memory of x, with the shape and dtype of the array `like`, if x
+# is the sole owner of that memory, has this spec, and no tape or scope is open. Or else otherwise(x).
 as_array: Callable[[Any, Any, Callable[[Any], Any], Any], Any] = _builtin("as_array")
 # (x, whether it is writable): an array on the memory of x, which is on the host and not pending.
 show: Callable[[Any, bool], np.ndarray[Any, Any]] = _builtin("show")
-# (x): such an array that is read-only; or None if x is bfloat16, or if reading it takes more than that.
+# (x): a read-only array on its memory; or None if x is bfloat16, or if the read must go through Python.
 read_array: Callable[[Any], np.ndarray[Any, Any] | None] = _builtin("read_array")
-# (x): likewise, its only element as a Python number, or None.
+# (x): its only element as a Python number; or None if the read must go through Python.
 read_number: Callable[[Any], Any] = _builtin("read_number")
 # (data, family for ints, family for floats): a Tensor for a number or for lists of them; or None for other
 # data, and in a trace or a scope.
@@ -148,8 +148,8 @@ is_watched: Callable[[tuple[Any, ...], Any], bool] = _builtin("is_watched")
 record: Callable[[int, tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]], None] = _builtin("record")
 # (tape): forget its entries, and all that it watches.
 clear: Callable[[Any], None] = _builtin("clear")
-# (tape, whether it keeps its entries, gradients by id, ids of the sources, found): take the gradients back
-# through the entries. That of a result leaves `gradients`, and is kept in `found` if its id is a key there.
+# (tape, whether it keeps its entries, gradients by id, ids of the sources, found): run the backward pass.
+# Once a result's gradient is complete it leaves `gradients`, and is kept in `found` if its id is a key there.
 walk_backward: Callable[[Any, bool, dict[int, Any], tuple[int, ...], dict[int, Any]], None]
 walk_backward = _builtin("walk_backward")
 # (callee, keywords, captures, whether to generalise, *arguments): the key's words, its numbers and their

@@ -101,7 +101,10 @@ def _await_job(k: Builder, seen: Value) -> None:
 
 
 def _helpers(workers: Pointer) -> Value:
-    """Python may change this at any time. An old count is harmless: the caller runs what nobody claims."""
+    """How many workers may join a job. Python may change that at any time.
+
+    An old count is harmless, since the caller runs the tasks that no worker claims.
+    """
     count: Value = workers.wanted - workers.field("parked").atomic_load()
     return count
 

@@ -11,15 +11,17 @@ import re
 from dis import Instruction
 from types import CodeType
 
+from agog.runtime.python.instructions import NEVER_FALL_THROUGH
+
 _READ_ANY_NAME = {"locals", "vars", "globals", "eval", "exec"}
-_NEVER_FALL_THROUGH = "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACK"
 
 
 def is_dead_update(code: CodeType, offset: int) -> bool:
     """Whether the instruction at `offset` is an in-place operator on a name that is not read afterwards.
 
-    Further in-place operators on that name are no reads. Other code may read a global, so its update is dead
-    only if this code can overwrite it before it calls anything, as `for row in x: row += 1` does.
+    Further in-place operators on that name do not count as reads. Other code may read a global, so its
+    update is dead only if this code can overwrite it before it calls anything, as `for row in x: row += 1`
+    does.
     """
     bytecode = dis.Bytecode(code)
     instructions = [x for x in bytecode if x.opname != "EXTENDED_ARG"]
@@ -72,7 +74,7 @@ def _successors(bytecode: dis.Bytecode) -> dict[int, list[int]]:
         targets = [each.target for each in bytecode.exception_entries if each.start <= x.offset < each.end]  # type: ignore[attr-defined]
         if x.opcode in dis.hasjrel:
             targets.append(x.argval)
-        if following is not None and not x.opname.startswith(_NEVER_FALL_THROUGH):
+        if following is not None and x.opname not in NEVER_FALL_THROUGH:
             targets.append(following.offset)
         successors[x.offset] = targets
     return successors

@@ -51,7 +51,7 @@ _KINDS: dict[str, dict[str, int]] = {
     "leave": {"RETURN_VALUE": 1, "YIELD_VALUE": 1},
 }
 _BY_OPCODE = {opcode: (kind, count) for kind, opcodes in _KINDS.items() for opcode, count in opcodes.items()}
-_NEVER_FALL_THROUGH = {
+NEVER_FALL_THROUGH = {
     *("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"),
     *("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
 }
@@ -124,9 +124,9 @@ def after_loads(code: CodeType) -> dict[int, tuple[int, int]]:
 
 
 def height_under_exit(frame: FrameType) -> int:
-    """If a frame is passing an exception to a `with` block's manager, how many slots are below those of that.
+    """If a frame is passing an exception to a `with` block's manager, the slots in use below that call's own.
 
-    Otherwise, only its variables count.
+    Otherwise, the number of its variables.
     """
     if dis.opname[frame.f_code.co_code[frame.f_lasti]] != "WITH_EXCEPT_START":
         return variable_count(frame.f_code)
@@ -148,7 +148,7 @@ def stack_heights(bytecode: Any, instructions: list[dis.Instruction]) -> dict[in
             heights[x.offset] = height
             if x.opcode in dis.hasjrel:
                 starts.append((x.argval, height + dis.stack_effect(x.opcode, x.arg, jump=True)))
-            if x.opname in _NEVER_FALL_THROUGH:
+            if x.opname in NEVER_FALL_THROUGH:
                 break
             height += _effect(x)
     return heights

@@ -16,7 +16,7 @@ def is_running_percent(frame: FrameType) -> bool:
 
 
 def running_operator(frame: FrameType) -> str | None:
-    """ "in place" if the frame is running `+=` or its kin, "binary" for another operator, or else None."""
+    """Returns "in place" for an operator such as `+=`, "binary" for any other binary one, or else None."""
     code, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
     if opcode.opname[code] == "BINARY_OP" and argument != _SUBSCRIPT:
         return "in place" if argument >= _FIRST_IN_PLACE else "binary"

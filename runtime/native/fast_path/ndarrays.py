@@ -1,4 +1,4 @@
-"""Crosses between NumPy's arrays and tensors with no copy and no Python.
+"""Converts between NumPy's arrays and tensors with no copy and no Python.
 
 An array is *lent* to one call: a tensor on its memory has a spec of its own, so the plan knows not to keep
 it. A result that nothing else holds is *given* to a new array. Any other tensor is *shown* to one.

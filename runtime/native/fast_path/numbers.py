@@ -1,4 +1,4 @@
-"""Crosses between Python's numbers and tensors with no Python: `float(x)`, `x[i] = 1.0`, and lists as data.
+"""Converts natively between Python's numbers and tensors: `float(x)`, `x[i] = 1.0`, and lists as data.
 
 Only the plain cases are here. For any other the caller goes to Python, which has the rules and the errors.
 """
@@ -64,7 +64,7 @@ def conversion_slot(name: str) -> Routine:
 
 
 def _is_allowed(name: str, x: Pointer, number: Pointer) -> Value:
-    """`float(x)` may cut a gradient, and an index must be an integer of rank 0."""
+    """`float(x)` goes to Python under a tape, since it may cut a gradient. An index must be a scalar int."""
     if name == "float":
         return modes.current(x.k).is_null
     is_index: Value = (x.spec.to(Spec).rank == 0) & cpython.is_exactly(number, "Long")

@@ -24,11 +24,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def launch(count, *arguments, options=()):
+def launch(count, *arguments):
     paths = filter(None, [str(HERE), str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
     environment = {name: x for name, x in os.environ.items() if name != "AGOG_THREADS"}
     environment["PYTHONPATH"] = os.pathsep.join(paths)
-    command, pipe = [MPIEXEC, *options, "-n", str(count), sys.executable, *arguments], subprocess.PIPE
+    command, pipe = [MPIEXEC, "-n", str(count), sys.executable, *arguments], subprocess.PIPE
     with subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, text=True) as job:
         try:
             output, errors = job.communicate(timeout=4 * PATIENCE)
@@ -93,20 +93,8 @@ def test_a_rank_that_fails_ends_the_job(failure, others, status, text):
     assert job.returncode == status and text in job.stderr and "went on" not in job.stdout, job.stderr
 
 
-# Each rank gets a proxy of its own, as on two machines, and so cannot see the other's process.
-APART = "-launcher", "fork", "-hosts", "localhost,127.0.0.1"
-
-
-@pytest.mark.parametrize(
-    ("imports", "failure", "options", "status", "text"),
-    [
-        ("os", "1 / 0", (), None, "a rank on this machine has exited without joining"),
-        ("agog", "sys.exit()", (), None, "has exited without joining"),
-        ("agog", "sys.exit(3)", APART, 3, "rank 1 of 2 exited with status 3"),
-        ("agog, mpi4py.MPI", "1 / 0", (), 1, "rank 1 of 2 raised ZeroDivisionError"),
-    ],
-)
-def test_a_rank_that_ends_before_it_joins_ends_the_job(imports, failure, options, status, text):
+@pytest.mark.parametrize(("imports", "failure"), [("os", "1 / 0"), ("agog", "sys.exit()")])
+def test_a_rank_that_ends_before_it_joins_ends_the_job(imports, failure):
     program = f"""
         import os, sys, {imports}
         if os.environ["PMI_RANK"] == "1":
@@ -115,9 +103,25 @@ def test_a_rank_that_ends_before_it_joins_ends_the_job(imports, failure, options
         agog.distributed.init()
         print("went on")
     """
-    job = launch(2, "-c", textwrap.dedent(program), options=options)
-    assert job.returncode and status in (None, job.returncode), job.stderr
-    assert text in job.stderr and "went on" not in job.stdout, job.stderr
+    job = launch(2, "-c", textwrap.dedent(program))
+    assert job.returncode and "went on" not in job.stdout, job.stderr
+    assert "a rank on this machine has exited without joining" in job.stderr, job.stderr
+
+
+@pytest.mark.parametrize("imports", ["agog", "agog, mpi4py.MPI"])
+def test_a_job_that_never_joins_is_left_alone(imports):
+    program = f"""
+        import os, sys, time
+        hooks = sys.exit, sys.excepthook
+        import {imports}
+        assert hooks == (sys.exit, sys.excepthook)
+        if os.environ["PMI_RANK"] == "1":
+            sys.exit(3)
+        time.sleep(1)
+        print("went on")
+    """
+    job = launch(2, "-c", textwrap.dedent(program))
+    assert (job.returncode, job.stdout, job.stderr) == (3, "went on\n", "")
 
 
 def test_a_rank_that_never_joins_ends_the_job_at_the_timeout():
