@@ -71,7 +71,7 @@ class CpuBindings(PlanBindings, Protocol):
     may_specialise: bool  # whether small sizes may be compiled into a control-flow kernel
 
     def inner_step(self, op: Operation) -> tuple[int, float]:
-        """Make an op of a region a step that a control-flow kernel can have the runner run.
+        """Make an op of a region a step, which a control-flow kernel can ask the runner to run.
 
         Returns the step's number, and roughly its nanoseconds.
         """

@@ -113,16 +113,16 @@ def store_vector(pointer: Pointer, vector: Value) -> None:
     pointer.k.ir.store(vector.raw, pointer.raw, align=vector.lanes * vector.dtype.itemsize)
 
 
-def load_pack(pointer: Pointer, count: int) -> list[Value]:
+def load_vector_lanes(pointer: Pointer, count: int) -> list[Value]:
     """As `load_vector`, for any dtype, with a Value for each lane."""
     if pointer.element is boolean:
-        return [x != 0 for x in load_pack(pointer.to(u8), count)]
+        return [x != 0 for x in load_vector_lanes(pointer.to(u8), count)]
     vector = load_vector(pointer, count)
     return [vector.lane(lane) for lane in range(count)]
 
 
-def store_pack(pointer: Pointer, values: Sequence[Value]) -> None:
-    """The converse of `load_pack`."""
+def store_vector_lanes(pointer: Pointer, values: Sequence[Value]) -> None:
+    """The converse of `load_vector_lanes`."""
     values = [x.astype(u8) if x.dtype is boolean else x for x in values]
     store_vector(pointer, pointer.k.vector(values) if len(values) > 1 else values[0])
 

@@ -20,7 +20,7 @@ from agog.ir.dtypes import DType, boolean, i32, i64, u8
 if TYPE_CHECKING:
     from agog.backend.builder.function import Builder
 
-_assign = object.__setattr__  # A Pointer's own writes a field of a struct.
+_assign = object.__setattr__  # `Pointer.__setattr__` emits a store to a struct's field.
 
 
 @functools.cache
@@ -152,7 +152,10 @@ class Pointer:
                     at._store_in_pieces(value, count.maximum(0))
 
     def _store_in_pieces(self, value: Value, count: Value) -> None:
-        """Fewer than all lanes, whose number is a power of two: a store for each bit of `count`."""
+        """Store the first `count` lanes, by one store for each bit of `count`: 7 lanes go as 4, 2 and 1.
+
+        The number of lanes must be a power of two, and `count` less than that.
+        """
         while half := value.lanes // 2:
             rest = self.k.local(value.dtype, value.shuffle(range(half)), half)
             with self.k.when(count & half != 0):

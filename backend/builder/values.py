@@ -209,7 +209,7 @@ class Value:
         return self._intrinsic("trunc")
 
     def rint(self) -> Value:
-        """The nearest whole number, halves to even."""
+        """The nearest whole number, with ties to even."""
         return self._intrinsic("rint")
 
     def copysign(self, sign: Operand) -> Value:
@@ -247,7 +247,7 @@ class Value:
         if dtype is boolean:
             return self != 0
         if source is i64 and dtype is f64 and self.lanes > 1 and not self.k.machine.converts_long_vectors:
-            return self._by_halves()
+            return self._long_as_double()
         if source.is_float and dtype.is_float:
             convert = "fpext" if dtype.bits > source.bits else "fptrunc"
         elif source.is_float:
@@ -261,7 +261,7 @@ class Value:
         raw = self.k.ir.cast(convert, self.raw, register_type(dtype, self.lanes))
         return Value(self.k, raw, dtype, self.lanes)
 
-    def _by_halves(self) -> Value:
+    def _long_as_double(self) -> Value:
         """int64 as float64. Each half becomes the low bits of a large float, and only their sum rounds."""
         bits = self.as_bits("uint")
         high = ((bits >> 32) ^ 0x45300000_80000000).bitcast(f64)  # 2^84 + 2^63 + the upper half

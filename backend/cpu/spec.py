@@ -24,17 +24,17 @@ class ReductionParams(NamedTuple, Generic[Param]):
     splits: Param  # 1 if it is not split
     spacing: Param  # between the numbers of the tasks for neighbouring splits
     stage_tasks: Param  # the tasks in each stage
-    one: Param  # 1, which LLVM cannot fold
+    one: Param  # 1. As a parameter, it keeps LLVM from turning `fma(1, x, y)` back into an addition.
     deep_count: Param  # of positions along the reduced axes that are not in the grid
     deep_rank: Param
     skipped: Param  # how many parameters describe the grid's outer axes, which those of the deep axes follow
 
 
-class Window(NamedTuple):
-    """The strides of an operand or a result of short rows."""
+class RowStrides(NamedTuple):
+    """The strides of an operand or a result of short rows. A dense matrix of 3 columns has (1, 3)."""
 
-    along: int  # within a row
-    across: int  # from one row to the next
+    within: int  # a row
+    between: int  # one row and the next
 
 
 class ShortRowsCode(NamedTuple):
@@ -42,7 +42,7 @@ class ShortRowsCode(NamedTuple):
 
     loop: LoopCode
     length: int
-    windows: tuple[Window | None, ...]  # for each access, or None for an index or what is gathered from
+    strides: tuple[RowStrides | None, ...]  # for each access; None for an index, or a gather's source
 
 
 class TransposeCode(NamedTuple):

@@ -178,8 +178,10 @@ def _tuning(code: Hashable) -> tuple[bool, bool]:
 
 
 def _has_partial_sums(op: Operation) -> bool:
-    """Whether it is a loop that only adds to each of several floats."""
-    if op.primitive is not scalar.for_loop or len(op.results) < 4:
+    """Whether it is a loop that only adds to each of several floats, as a long sum over an extent does."""
+    from agog.passes.extents.nests import LANES
+
+    if op.primitive is not scalar.for_loop or len(op.results) < LANES:
         return False
     pairs = zip(op.attrs["body"].inputs[1:], op.attrs["body"].outputs, strict=True)
     return all(

@@ -20,6 +20,8 @@ from agog.ir.ops import AxisMap
 from agog.ir.sizes import is_size
 from agog.ir.types import Shape
 
+_COSTLY_NODE = 16  # A costly node has about as many instructions as this many cheap ones.
+
 
 class NestView(NamedTuple):
     """A strided view of an operand or a result, with a stride for each axis of the nest.
@@ -68,6 +70,11 @@ class Body:
         self.views += map(self._view, results, self.nest.writes)
         self.results = tuple([numbers[x] for x in body.outputs])
         self.params += [param for pair in self.views[-1].indexed for param in pair]
+
+    @property
+    def code_size(self) -> int:
+        """Roughly the length of one copy of its code, counted in cheap nodes. It limits unrolling."""
+        return sum(_COSTLY_NODE if node.is_costly else 1 for node in self.nodes)
 
     def _view(self, value: Value, axes: AxisMap) -> NestView:
         strides, indexed = [0] * len(self.nest.sizes), []

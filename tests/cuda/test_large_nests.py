@@ -1,4 +1,4 @@
-"""The kernels of large nests, whose threads take several packs at once, against NumPy."""
+"""The kernels of large nests, whose threads take several vectors at once, against NumPy."""
 
 import numpy as np
 import pytest

@@ -33,7 +33,7 @@ def _nested(op: Operation, depth: int = 0) -> dict[Operation, int]:
 
 
 def _parts(op: Operation) -> list[Operation]:
-    """A product apart from its epilogue."""
+    """A matmul and its epilogue, as two ops. Any other op stays whole."""
     if op.primitive is not buffer.matmul or "nest" not in op.attrs:
         return [op]
     product = Operation(buffer.matmul, op.operands[:3], {}, (), op.location)
@@ -51,7 +51,7 @@ def is_costly(op: Operation) -> bool:
 
 
 def nest_strides(launch: Operation) -> Iterator[Shape]:
-    """For each operand and result, those along the axes of the nest."""
+    """For each operand and result, its strides along the axes of the nest."""
     nest = launch.attrs["nest"]
     for x, axes in zip(launch.operands, nest.reads + nest.writes, strict=True):
         moves = dict(zip(axes, x.type.layout, strict=True))
@@ -68,7 +68,7 @@ def runs_of_nest(launch: Operation) -> Shape:
 
 
 def _copies(launch: Operation) -> int:
-    """Of its body, if it is unrolled."""
+    """How many copies of its body unrolling would make."""
     sizes, runs = launch.attrs["nest"].sizes, runs_of_nest(launch)
     copies: int = math.prod(sizes[:-1]) * len(runs) if runs else math.prod(sizes)
     return copies
@@ -94,12 +94,12 @@ def _suits_rows(launch: Operation) -> bool:
         return False
     if 0 in (nest.inner or ()) or not all(0 in axes for axes in nest.writes):
         return False  # The rows are not independent.
-    walks = strides if width > 1 else strides[len(nest.reads) :]
-    return nest.inner is not None or any(any(x) and x != dense_strides(nest.sizes) for x in walks)
+    deciding = strides if width > 1 else strides[len(nest.reads) :]
+    return nest.inner is not None or any(any(x) and x != dense_strides(nest.sizes) for x in deciding)
 
 
 def _is_number(x: Value) -> bool:
-    """Whether it has rank 0, or is an element that a loop has come to."""
+    """Whether it has rank 0, or is a subview of one element, such as `xs[i]` in a loop."""
     return not x.shape or (x.type.size == 1 and buffer.base_of(x).made_by(buffer.window) is not None)
 
 
@@ -128,9 +128,7 @@ class Inlining:
         self.pieces: dict[Operation, list[Operation]] = {}
         self.steps: set[Operation] = set()  # the pieces that are left to the runner
         depths, room = _nested(control), KERNEL_WORK
-        has_loop = any(
-            map(buffer.is_loop, (control, *depths))
-        )  # Only then is unrolling worth pinning a size.
+        has_loop = any(map(buffer.is_loop, depths))  # Only then is unrolling worth pinning a size.
         for op in sorted(depths, key=depths.__getitem__, reverse=True):  # Innermost loops get the room first.
             parts = _parts(op)
             if not op.primitive.has_effect or op.primitive.kind is Kind.CONTROL:

@@ -15,7 +15,7 @@ from agog.ir import Graph, Operation, ops, scalar, stack
 from agog.ir import Value as Name
 from agog.ir.dtypes import i64, u8
 
-# Of instructions with no branch. LLVM's time to select them grows with the square of their number.
+# The most instructions with no branch between them. LLVM's instruction selection is quadratic in that.
 LONGEST_RUN = 1500
 
 

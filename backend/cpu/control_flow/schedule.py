@@ -49,7 +49,7 @@ def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine
 
 
 def _is_thorough(graph: Graph) -> bool:
-    """Whether it is of moderate size, and has a loop whose time does not go in steps."""
+    """Whether it is of moderate size, and has a loop that never asks the runner to run a step."""
     every = list(ops.all_ops(graph))
     is_tight = (all(x.primitive is not scalar.steps for x in inner_ops(op)) for op in every if is_loop(op))
     return sum(COSTLY_WORK if is_costly(op) else 1 for op in every) <= MOST_THOROUGH and any(is_tight)

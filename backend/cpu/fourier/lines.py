@@ -61,7 +61,7 @@ def load(k: Builder, lines: Lines, vectors: Vectors) -> None:
         for at, vector in enumerate(found):
             group.write(first + at, vector.astype(f64))
 
-    _walk(k, lines, vectors, move)
+    _each_piece(k, lines, vectors, move)
 
 
 def store(k: Builder, lines: Lines, vectors: Vectors, scale: Value) -> None:
@@ -79,10 +79,10 @@ def store(k: Builder, lines: Lines, vectors: Vectors, scale: Value) -> None:
             top = lane - lane % width
             pieces[lane].store(0, found[lane % width].shuffle(range(top, top + width)))
 
-    _walk(k, lines, vectors, move)
+    _each_piece(k, lines, vectors, move)
 
 
-def _walk(k: Builder, lines: Lines, vectors: Vectors, move: _Move) -> None:
+def _each_piece(k: Builder, lines: Lines, vectors: Vectors, move: _Move) -> None:
     """Visit all the numbers of the lines, in the widest pieces that their strides allow."""
     lanes = vectors.lanes
     side_by_side = (lines.pitch == lines.parts).select(lines.total & -lanes, 0)

@@ -15,7 +15,7 @@ def blocked(k: Builder, block: Product, scratch: Pointer, pack_a: Value, pack_b:
     width = block.depth.constant(panel_width(k.machine, block.dtype))
     panels = Matrix(scratch, width, block.depth | 1)  # An odd stride spreads the panels over the cache.
     block = block._replace(b=packed_if(k, pack_b, block.b, panels, block.depth, block.columns))
-    a_copy = as_rows(k, scratch + SECOND_OPERAND // block.dtype.itemsize, block.depth)
+    a_copy = as_rows(scratch + SECOND_OPERAND // block.dtype.itemsize, block.depth)
     with at_least_once(k, block.rows, PACKED_A_ROWS) as top:
         row_block = block.row_range(top, (block.rows - top).minimum(PACKED_A_ROWS))
         cover(

@@ -30,7 +30,7 @@ def packed_if(
     return source.replaced_if(wanted, target)
 
 
-def as_rows(k: Builder, memory: Pointer, length: Value) -> Matrix:
+def as_rows(memory: Pointer, length: Value) -> Matrix:
     """A row-major target. Rows are an odd number of cache lines apart, to spread them over the cache."""
     plain = Matrix(memory, length, length.constant(1))
     line = 64 // plain.dtype.itemsize

@@ -18,7 +18,7 @@ _AXPYS_AT_ONCE = 8
 @outlined
 def dots(k: Builder, block: Product, scratch: Pointer, pack_a: Value, pack_b: Value) -> None:
     """Dot A's rows with B's columns. Both must be contiguous, or be packed."""
-    a_copy = as_rows(k, scratch, block.depth)
+    a_copy = as_rows(scratch, block.depth)
     b_copy = a_copy._replace(data=scratch + SECOND_OPERAND // block.dtype.itemsize)
     block = block._replace(a=packed_if(k, pack_a, block.a, a_copy, block.rows, block.depth))
     if block.b.dtype.is_half:  # Its copy would be of another dtype, and is best done without.

@@ -126,11 +126,8 @@ class Elements(Evaluator[Position, Value]):
         if dtype.bits < 16 or not k.machine.can_mask(dtype):
             return one_by_one()
         loaded = k.local(dtype, 0, at.lanes)
-        with k.branch(stride == 2) as (
-            alternate,
-            other,
-        ):  # as in most convolutions and poolings with a stride
-            with alternate:
+        with k.branch(stride == 2) as (alternate, other):
+            with alternate:  # as in most convolutions and poolings with a stride
                 count = k.convert(at.lanes if at.count is None else at.count, i64)
                 loaded.value = first.load(0, 2 * at.lanes, 2 * count - 1).shuffle(range(0, 2 * at.lanes, 2))
             with other:

@@ -6,11 +6,11 @@ import functools
 from dataclasses import replace
 
 from agog.backend.builder import Operand, Pointer, Value
+from agog.backend.cpu.nests.accumulators import Accumulator, Combiner
 from agog.backend.cpu.nests.elements import Position
 from agog.backend.cpu.nests.loops import Visit
 from agog.backend.cpu.nests.reductions import ReductionLoops
 from agog.backend.cpu.nests.tiles import TaskTile
-from agog.backend.cpu.nests.totals import Accumulator, Combiner
 from agog.backend.cpu.spec import MOST_ROWS
 from agog.backend.nests.reduction_passes import ReductionPass
 from agog.backend.nests.spec import INNER
@@ -20,7 +20,7 @@ from agog.ir.dtypes import boolean, f32, f64, i64
 PREFETCH_BYTES = 2048  # how far ahead of its reads the first pass asks for memory
 LEAST_PAIRED = 256  # A plain sum of fewer terms would not repay a second accumulator.
 TWO_STREAMS = 1 << 13  # A plain sum of so many terms reads both halves at once, which memory serves faster.
-TESTED_RUN = 1024  # An `any` or an `all` looks after this many elements whether it has its answer.
+TESTED_RUN = 1024  # After each run of this length, an `any` or an `all` stops if it has its answer.
 
 
 class InnerAxisReduction(ReductionLoops):
@@ -100,14 +100,18 @@ class InnerAxisReduction(ReductionLoops):
             outer.values[number] = lanes.over_lanes().astype(total.result_dtype)
 
     def _is_plain_sum(self, pass_: ReductionPass) -> bool:
-        """Whether the pass only loads float32, converts and adds, and one unit would do the last two."""
+        """Whether the pass only loads float32, converts it to float64 and adds, on a processor where the
+        conversion and the addition compete for the same units."""
         kinds = [(self.code.nodes[x].by, self.code.nodes[x].dtype) for x in pass_.reductions]
         return (
             kinds == [(ops.reduce_sum, f32)] and len(pass_.inside) == 1 and self.k.machine.converts_on_adders
         )
 
     def _add_pairs(self, pass_: ReductionPass, start: Position, length: Value, lanes: Accumulator) -> Value:
-        """Add as `term * 1 + sum`, and give how many terms that took. Two sums hide the latency of an FMA."""
+        """Add most of a row as `fma(term, 1, sum)`, which runs on units that the conversion leaves idle.
+
+        Two sums hide the latency of an FMA. Returns how many terms it has added.
+        """
         k, term = self.k, self.totals[pass_.reductions[0]].term
         done = (length >= LEAST_PAIRED).select(length & -2 * self.lanes, 0)
         ones = self.how.one.astype(f64).splat(self.lanes)
@@ -128,7 +132,11 @@ class InnerAxisReduction(ReductionLoops):
         return len(pass_.reductions) == 1 and not (pass_.results or pass_.parks or has_checks)
 
     def _worth_searching(self, pass_: ReductionPass, outer: Position, length: Value) -> Value:
-        """How many terms the pass needs. Where `argmax` is split, one does for a part without the maximum."""
+        """How many terms the pass must read.
+
+        The second pass of a split `argmax` looks for the maximum. In a part that does not hold it, every term
+        is the same constant, so the first is enough.
+        """
         if not self._only_reduces(pass_) or (extreme := self._sought_by(pass_.reductions[0])) is None:
             return length
         needed = self.k.local(i64, length)
@@ -139,7 +147,10 @@ class InnerAxisReduction(ReductionLoops):
         return found
 
     def _sought_by(self, reduction: int) -> int | None:
-        """The node `m = max(x)` or `min(x)`, if this is `min(where(is_extreme(x, m), _, constant))`."""
+        """The node `m = max(x)` or `min(x)`, if this reduction is the search of an `argmax` or `argmin`:
+
+        min(where((x == m) | (x != x), position, constant))
+        """
         nodes = self.code.nodes
         term = nodes[nodes[reduction].operands[0]]
         if nodes[reduction].by is not ops.reduce_min or term.primitive is not ops.select:

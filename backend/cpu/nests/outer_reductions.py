@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from agog.backend.builder import Pointer, Value
+from agog.backend.cpu.nests.accumulators import Accumulator, Combiner
 from agog.backend.cpu.nests.elements import Position
 from agog.backend.cpu.nests.reductions import ReductionLoops
 from agog.backend.cpu.nests.tiles import TaskTile
-from agog.backend.cpu.nests.totals import Accumulator, Combiner
 from agog.backend.cpu.spec import MOST_COLUMNS
 from agog.backend.nests.reduction_passes import ReductionPass
 from agog.backend.nests.spec import OUTER

@@ -15,10 +15,10 @@ import contextlib
 from collections.abc import Iterator
 
 from agog.backend.builder import Builder, Pointer, Value
+from agog.backend.cpu.nests.accumulators import Combiner
 from agog.backend.cpu.nests.elements import Position
 from agog.backend.cpu.nests.loops import Loops
 from agog.backend.cpu.nests.tiles import Frame, TaskTile
-from agog.backend.cpu.nests.totals import Combiner
 from agog.backend.cpu.spec import MOST_COLUMNS, MOST_SHARING, ReductionParams
 from agog.backend.nests.reduction_passes import ReductionPass
 from agog.backend.nests.spec import LoopCode

@@ -93,9 +93,8 @@ def _transposed(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[G
     ]
     axes = [*(axis for axis in axes[:-1] if axis is not down), down, columns]
     width = minimum(columns.size, maximum(TRANSPOSED_TILE, TASK_ELEMENTS // (down.size or 1)))
-    pitch = (
-        (width + 15) // 32 * 2 + 1
-    ) * 16  # an odd number of cache lines, to spread the rows over the cache
+    # An odd number of cache lines spreads the rows over the cache.
+    pitch = ((width + 15) // 32 * 2 + 1) * 16
     grid = Grid(sizes_of(axes), TRANSPOSED_TILE, width or 1)
     room = pitch * minimum(down.size, TRANSPOSED_TILE)
     extras = [param for number in range(len(chosen)) for param in (number * room, pitch)]

@@ -10,7 +10,7 @@ import math
 
 from agog.backend.cpu.nests.body import GridBody, rows_for, sizes_of
 from agog.backend.cpu.nests.grid import Grid
-from agog.backend.cpu.spec import ShortRowsCode, Window
+from agog.backend.cpu.spec import RowStrides, ShortRowsCode
 from agog.backend.nests.body import Axis, by_result, divided, merged
 from agog.backend.nests.spec import LoopCode
 from agog.backend.target import Call
@@ -19,8 +19,8 @@ from agog.ir.sizes import at_most, example_of, is_size
 
 LONGEST_REDUCED, LONGEST_MAPPED = 16, 4
 MANY_ROWS = 4096
-LEAST_RUN = 32  # rows that are evenly spaced
-MOST_UNROLLED, COSTLY_NODE = 512, 16  # the length of the unrolled body in cheap nodes, and what others count
+LEAST_RUN = 32  # At least this many rows in turn must be evenly spaced. A task takes a multiple of it.
+MOST_UNROLLED = 512  # the body's `code_size`, times the length of a row
 
 
 def schedule_short_rows(body: GridBody, axes: list[Axis]) -> tuple[Grid, Call] | None:
@@ -32,31 +32,33 @@ def schedule_short_rows(body: GridBody, axes: list[Axis]) -> tuple[Grid, Call] |
         kept, (*deep, short), is_outer_axis = divided(axes, body.nest.inner, views)
         if deep or is_outer_axis:
             return None
-    size = sum(COSTLY_NODE if node.is_costly else 1 for node in body.nodes)
     if body.scatter or any(node.primitive is ops.special for node in body.nodes):
         return None
-    if not _are_short_and_many(short.size, sizes_of(kept), min(longest, MOST_UNROLLED // size)):
+    if not _are_short_and_many(short.size, sizes_of(kept), min(longest, MOST_UNROLLED // body.code_size)):
         return None
-    length, windows = int(short.size), list[Window | None]()
+    length, strides = int(short.size), list[RowStrides | None]()
     counters = [node.at for node in body.nodes if node.primitive is kernel.index]
-    for number, (along, across) in enumerate(zip(short.strides, kept[-1].strides, strict=True)):
+    for number, (within, between) in enumerate(zip(short.strides, kept[-1].strides, strict=True)):
         if number in counters or body.views[number].indexed:
-            windows.append(None)
-        elif 0 <= example_of(along) <= 2 and 0 <= example_of(across) <= 2 * LONGEST_REDUCED:
-            windows.append(Window(int(along), int(across)))
+            strides.append(None)
+        elif 0 <= example_of(within) <= 2 and 0 <= example_of(between) <= 2 * LONGEST_REDUCED:
+            strides.append(RowStrides(int(within), int(between)))
         else:
             return None
-    if not set(windows[body.first_result :]) <= {Window(1, length), Window(0, 1)}:
+    if not set(strides[body.first_result :]) <= {RowStrides(1, length), RowStrides(0, 1)}:
         return None  # A result with gaps cannot be stored in whole vectors.
     axes = [*kept[:-1], short, kept[-1]]
     grid = Grid(sizes_of(axes), length, rows_for(length) // LEAST_RUN * LEAST_RUN)
     code, params = body.call("reduce_outer", grid, axes)
     assert isinstance(code, LoopCode)
-    return grid, Call(ShortRowsCode(code, length, tuple(windows)), params)
+    return grid, Call(ShortRowsCode(code, length, tuple(strides)), params)
 
 
 def _are_short_and_many(length: int, kept: tuple[int, ...], longest: int) -> bool:
-    """A plan for any length has one guard, so that it does not take over the calls with short rows."""
+    """If the length is symbolic, the answer is one guard on all the sizes.
+
+    Otherwise a plan that was made for long rows would also serve the calls that have many short ones.
+    """
     if not is_size(length):
         kept = tuple(map(example_of, kept))
     is_short = at_most(2, length) & at_most(length, longest)

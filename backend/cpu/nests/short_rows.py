@@ -14,11 +14,11 @@ from dataclasses import replace
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.builder.layout import size_of
 from agog.backend.cpu.matmul.packing import transposed
+from agog.backend.cpu.nests.accumulators import Combiner
 from agog.backend.cpu.nests.elements import Position
 from agog.backend.cpu.nests.loops import Loops
 from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
-from agog.backend.cpu.nests.totals import Combiner
-from agog.backend.cpu.spec import ShortRowsCode, Window
+from agog.backend.cpu.spec import RowStrides, ShortRowsCode
 from agog.backend.nests.spec import INNER, UNIFORM
 
 _FEW_APART = 4  # Rows that are further apart take fewer shuffles if small squares of them are transposed.
@@ -38,10 +38,10 @@ class _ShortRows(Loops):
     def __init__(self, k: Builder, frame: Frame, code: ShortRowsCode) -> None:
         super().__init__(k, frame, code.loop)
         self._length = code.length
-        self._windows = {
-            access: window
-            for access, window in enumerate(code.windows)
-            if window and code.loop.accesses[access].level != UNIFORM
+        self._strides = {
+            access: strides
+            for access, strides in enumerate(code.strides)
+            if strides and code.loop.accesses[access].level != UNIFORM
         }
 
     def cover(self, tile: TaskTile, corner: Position) -> None:
@@ -50,13 +50,13 @@ class _ShortRows(Loops):
             count = (tile.columns - column).minimum(lanes)
             at = replace(corner.moved(column, elements.column_strides), lanes=lanes, count=count)
             is_partial = count < lanes
-            places = {access: elements.bases[access] + at.offsets[access] for access in self._windows}
-            copies = {x: k.array(places[x].element, self._span(self._windows[x], lanes)) for x in places}
+            places = {access: elements.bases[access] + at.offsets[access] for access in self._strides}
+            copies = {x: k.array(places[x].element, self._span(self._strides[x], lanes)) for x in places}
             results = [access for access in places if access >= elements.access_of(0)]
 
             def copy(access: int, source: Pointer, target: Pointer, count: Value = count) -> None:
-                window = self._windows[access]
-                with k.loop(0, (count - 1) * window.across + self._span(window, 1)) as index:
+                strides = self._strides[access]
+                with k.loop(0, (count - 1) * strides.between + self._span(strides, 1)) as index:
                     target[index] = source[index]
 
             with k.when(is_partial, likely=False):
@@ -67,18 +67,19 @@ class _ShortRows(Loops):
                 for access in results:
                     copy(access, copies[access], places[access])
 
-    def _span(self, window: Window, rows: int) -> int:
+    def _span(self, strides: RowStrides, rows: int) -> int:
         """How many elements there are from the first of so many rows to the last."""
-        return (rows - 1) * window.across + (self._length - 1) * window.along + 1
+        return (rows - 1) * strides.between + (self._length - 1) * strides.within + 1
 
     def _unrolled(self, first: Position, memory: dict[int, Pointer]) -> None:
-        code, strides = self.code, self.frame.row_strides
-        row = [first.moved(strides[0].constant(at), list(strides)) for at in range(self._length)]
+        """Emit the body for one vector of rows. `memory` has the address of the first, for each access."""
+        code, steps = self.code, self.frame.row_strides
+        row = [first.moved(steps[0].constant(at), list(steps)) for at in range(self._length)]
         for number, (node, level) in enumerate(zip(code.nodes, self.plan.levels, strict=True)):
             if level == UNIFORM or (node.primitive is None and node.at not in memory):
                 continue
             if node.primitive is None:
-                values = self._load(memory[node.at], self._windows[node.at], first.lanes)
+                values = self._load(memory[node.at], self._strides[node.at], first.lanes)
             elif node.by:
                 terms = [at.values[node.operands[0]].splat(first.lanes) for at in row]
                 values = [Combiner(node).of_short_row(terms, self.lanes)]
@@ -90,23 +91,23 @@ class _ShortRows(Loops):
                 at.values[number] = value
         for result, number in enumerate(code.results):
             access = self.elements.access_of(result)
-            columns = row[: self._windows[access].across]
+            columns = row[: self._strides[access].between]
             memory[access].store(0, _interleaved([at.values[number].splat(first.lanes) for at in columns]))
 
-    def _load(self, memory: Pointer, window: Window, lanes: int) -> list[Value]:
+    def _load(self, memory: Pointer, strides: RowStrides, lanes: int) -> list[Value]:
         """A vector for each element of a row, or just one if they are all the same."""
-        starts = [at * window.along for at in range(self._length if window.along else 1)]
-        if not window.across:
+        starts = [at * strides.within for at in range(self._length if strides.within else 1)]
+        if not strides.between:
             return [memory.load(start) for start in starts]
         side = 2 if size_of(memory.element) == 8 else 4
-        if window.along == 1 and window.across > _FEW_APART and min(len(starts), lanes) >= side:
+        if strides.within == 1 and strides.between > _FEW_APART and min(len(starts), lanes) >= side:
             columns: dict[int, Value] = {}
             for first in (min(at, len(starts) - side) for at in starts[::side]):
-                segments = [memory.load(first + row * window.across, side) for row in range(lanes)]
+                segments = [memory.load(first + row * strides.between, side) for row in range(lanes)]
                 columns.update(enumerate(transposed(segments, segments[0].dtype), first))
             return [columns[at] for at in starts]
-        whole = memory.load(0, self._span(window, lanes))
-        return [whole.shuffle(range(x, x + lanes * window.across, window.across)) for x in starts]
+        whole = memory.load(0, self._span(strides, lanes))
+        return [whole.shuffle(range(x, x + lanes * strides.between, strides.between)) for x in starts]
 
 
 def _interleaved(columns: list[Value]) -> Value:

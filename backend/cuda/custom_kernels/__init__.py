@@ -1,1 +1,1 @@
-"""CUDA kernels for the ops that are not loop nests: cumulative ops, sorting, and small factorisations."""
+"""CUDA kernels for the ops that are not loop nests: cumulative ops, sorts, factorisations and FFTs."""

@@ -11,19 +11,19 @@ from agog.backend.builder import Builder, Pointer, Value, gpu
 from agog.backend.cuda.matmul.product import Cursor, MatmulOperand, Product, load_any
 from agog.backend.cuda.matmul.spec import FmaCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
-from agog.backend.cuda.nests.schedule import PACK_BYTES
+from agog.backend.cuda.nests.schedule import VECTOR_BYTES
 from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import i32, i64
 
 _THREADS_ACROSS = 16
-_PADDING = 4  # The two packs of a K-major operand that neighbours transpose go to different banks.
-_NEVER = 1 << 30  # a depth that no block reaches, for threads outside the matrix
+_PADDING = 4  # The two vectors of a K-major operand that neighbours transpose go to different banks.
+_NEVER = 1 << 30  # an index along K that no block reaches, for threads outside the matrix
 _MOST_BYTES = 32 << 10  # Two blocks must fit in the shared memory of sm_75.
 
 
 class _Stream:
     """Moves one operand's tile through shared memory, where it has a line for each index along K. Each thread
-    moves one pack of each step.
+    moves one vector of each step.
     """
 
     def __init__(
@@ -32,43 +32,43 @@ class _Stream:
         (side, _, step, threads, _), self._wide = code.tiling, code.product.dtype.wide
         self._matrix, self._is_k_major, self._shared = matrix, is_k_major, shared
         self._pitch, self._side = side + _PADDING, side
-        self._lanes = lanes = PACK_BYTES // self._wide.itemsize
+        self._lanes = lanes = VECTOR_BYTES // self._wide.itemsize
         assert side * step == threads * lanes
         thread = gpu.thread_index(k)
         if is_k_major:  # Two neighbours read one sector.
-            place, depth = thread >> 1 & side - 1, (thread // (2 * side) * 2 + (thread & 1)) * lanes
+            place, k_index = thread >> 1 & side - 1, (thread // (2 * side) * 2 + (thread & 1)) * lanes
         else:
-            place, depth = thread * lanes & side - 1, thread * lanes // side
+            place, k_index = thread * lanes & side - 1, thread * lanes // side
         self._target, self._room = (
-            depth * self._pitch + place,
+            k_index * self._pitch + place,
             matrix.extent.minimum(side).astype(i32) - place,
         )
-        self._depth = (self._room > 0).select(depth, _NEVER)
+        self._k_index = (self._room > 0).select(k_index, _NEVER)
         self._is_aligned = matrix.is_aligned(is_k_major, lanes)
-        offset = place.astype(i64) * matrix.stride + depth.astype(i64) * matrix.depth_stride
+        offset = place.astype(i64) * matrix.stride + k_index.astype(i64) * matrix.k_stride
         self._cursor = Cursor(matrix, offset, step)
 
     def fetch(self, left: Value) -> Value:
-        """Load the next pack, when this much of K is left. Whatever lies outside the matrix is zero."""
-        count = left - self._depth if self._is_k_major else (left > self._depth).select(self._room, 0)
+        """Load the next vector, when this much of K is left. Whatever lies outside the matrix is zero."""
+        count = left - self._k_index if self._is_k_major else (left > self._k_index).select(self._room, 0)
         stride, _ = self._matrix.strides(self._is_k_major)
-        pack = load_any(self._cursor.pointer, stride, count, self._lanes, self._is_aligned)
+        vector = load_any(self._cursor.pointer, stride, count, self._lanes, self._is_aligned)
         self._cursor.advance()
-        return pack
+        return vector
 
-    def put(self, stage: Value, pack: Value) -> None:
-        target, pack = self._shared + (stage + self._target), pack.astype(self._wide)
+    def put(self, stage: Value, vector: Value) -> None:
+        target, vector = self._shared + (stage + self._target), vector.astype(self._wide)
         if self._is_k_major:
             for lane in range(self._lanes):
-                target[lane * self._pitch] = pack.lane(lane)
+                target[lane * self._pitch] = vector.lane(lane)
         else:
-            gpu.store_vector(target, pack)
+            gpu.store_vector(target, vector)
 
-    def packs(self, first: Value, depth: int) -> dict[int, Value]:
-        """The packs of one line that this thread multiplies. They are interleaved with its neighbours', which
-        avoids bank conflicts.
+    def vectors(self, first: Value, k_index: int) -> dict[int, Value]:
+        """The vectors of one line that this thread multiplies. They are interleaved with its neighbours',
+        which avoids bank conflicts.
         """
-        line = self._shared + first + depth * self._pitch
+        line = self._shared + first + k_index * self._pitch
         places = range(0, self._side, _THREADS_ACROSS * self._lanes)
         return {place: gpu.load_vector(line + place, self._lanes) for place in places}
 
@@ -79,7 +79,7 @@ def emit_fma(k: Builder, params: ParamReader, code: FmaCode) -> None:
         code.tiling,
         code.product.dtype.wide,
     )
-    lanes, size = PACK_BYTES // wide.itemsize, step * (side + _PADDING)
+    lanes, size = VECTOR_BYTES // wide.itemsize, step * (side + _PADDING)
     rows_out = min(side, _MOST_BYTES // (side * product.rounded.itemsize))
     shared = gpu.shared_array(k, wide, max(4 * size, rows_out * side * product.rounded.bits // wide.bits))
     tile = tile_of_block(product)
@@ -97,26 +97,26 @@ def emit_fma(k: Builder, params: ParamReader, code: FmaCode) -> None:
         """Each line loads while the one before is multiplied. The warp's barrier costs nothing, but keeps
         ptxas from loading further ahead than there are registers for."""
         rows_at, columns_at = stage + row, stage + column
-        following = a.packs(rows_at, 0), b.packs(columns_at, 0)
-        for depth in range(1, step + 1):
+        following = a.vectors(rows_at, 0), b.vectors(columns_at, 0)
+        for k_index in range(1, step + 1):
             rows, columns = following
-            if depth < step:
-                following = a.packs(rows_at, depth), b.packs(columns_at, depth)
+            if k_index < step:
+                following = a.vectors(rows_at, k_index), b.vectors(columns_at, k_index)
             for (i, j), local in sums.items():
                 local.value = columns[j].fma(rows[i - i % lanes].lane(i % lanes), local.value)
-            if depth < step:
+            if k_index < step:
                 gpu.ptx(k, "bar.warp.sync 0xffffffff;", [])
 
-    total = product.depth.astype(i32)
+    total = product.k_size.astype(i32)
     left, stage = k.local(i32, total), k.local(i32, 0)
     with k.repeat() as loop:  # The first pass only fetches, and the last fetches nothing but zeros.
-        packs = a.fetch(left.value), b.fetch(left.value)
+        fetched = a.fetch(left.value), b.fetch(left.value)
         with k.when(left.value != total, likely=True):
             multiply(stage.value)
         loop.leave_if(left.value <= 0)
         stage.value ^= size
-        a.put(stage.value, packs[0])
-        b.put(stage.value, packs[1])
+        a.put(stage.value, fetched[0])
+        b.put(stage.value, fetched[1])
         left.value -= step
         gpu.barrier(k)
     gpu.barrier(k)

@@ -30,7 +30,7 @@ from agog.backend.cuda.matmul.spec import (
     Tiling,
     WarpgroupCode,
 )
-from agog.backend.cuda.nests.schedule import PACK_BYTES
+from agog.backend.cuda.nests.schedule import VECTOR_BYTES
 from agog.backend.nests.body import Axis, merged
 from agog.ir import Operation
 from agog.ir.dtypes import DType, f64
@@ -41,9 +41,9 @@ WARPGROUP_TILINGS = Tiling(128, 256, 64, 256, 1), Tiling(128, 128, 64, 256, 1)
 
 ENOUGH_TILES = 256  # about two for each multiprocessor of a large GPU
 BAND = 8  # Blocks go down this many tiles before they go across, so those that run together share operands.
-WARPGROUP_DEPTH = 256
+WARPGROUP_K = 256  # the least K for `wgmma`
 THIN_ROWS = 4
-LINE_PACKS = 8  # Neighbouring threads should read at least a cache line together.
+LINE_VECTORS = 8  # Neighbouring threads should read at least a cache line together.
 LONGEST_SUM = 1 << 16  # terms in one accumulator, far short of where float32 stalls
 MOST_SPLITS = (1 << 16) - 1
 
@@ -52,12 +52,12 @@ class _Operand(NamedTuple):
     address: Address | int
     extent: int
     stride: int
-    depth_stride: int
+    k_stride: int
 
     @property
     def is_k_major(self) -> bool:
-        """A stride of zero gives nothing to read in packs, so it counts as the longest."""
-        return self.extent == 1 or 0 < abs(self.depth_stride) < (abs(self.stride) or math.inf)
+        """A stride of zero gives nothing to read in vectors, so it counts as the longest."""
+        return self.extent == 1 or 0 < abs(self.k_stride) < (abs(self.stride) or math.inf)
 
 
 class _Problem(NamedTuple):
@@ -69,7 +69,7 @@ class _Problem(NamedTuple):
     batch: list[Axis]
     a: _Operand
     b: _Operand
-    depth: int
+    k_size: int
     is_transposed: bool = False
 
     @property
@@ -79,30 +79,30 @@ class _Problem(NamedTuple):
     @property
     def transposed(self) -> _Problem:
         batch = [Axis(size, strides[::-1]) for size, strides in self.batch]
-        return _Problem(self.dtype, batch, self.b, self.a, self.depth, not self.is_transposed)
+        return _Problem(self.dtype, batch, self.b, self.a, self.k_size, not self.is_transposed)
 
     def tiles(self, rows: int, columns: int) -> int:
         return self.matrices * ceiling(self.a.extent, rows) * ceiling(self.b.extent, columns)
 
     def span(self, splits: int, unit: int, sharers: int = 1) -> int:
         """The length of K for each block, in whole units, if about `splits` blocks are to share it."""
-        splits = min(max(1, splits, ceiling(self.depth, LONGEST_SUM * sharers)), MOST_SPLITS)
-        return max(1, ceiling(self.depth, splits * unit)) * unit
+        splits = min(max(1, splits, ceiling(self.k_size, LONGEST_SUM * sharers)), MOST_SPLITS)
+        return max(1, ceiling(self.k_size, splits * unit)) * unit
 
     def splits(self, span: int) -> int:
-        return max(1, ceiling(self.depth, span))
+        return max(1, ceiling(self.k_size, span))
 
     def bound(self, tiles: list[Axis], span: int, to: Destination) -> tuple[ProductCode, list[Param]]:
         """The spec and the parameters for `Product`. The axes in `tiles` have strides in rows and in
         columns."""
-        rows, steps = self.a.extent, [to.row_packs, 1]
+        rows, steps = self.a.extent, [to.row_vectors, 1]
         if self.is_transposed:
             rows, steps = self.b.extent, steps[::-1]
-        axes, packs = [Axis(size, [0, 0, 0, *strides]) for size, strides in tiles], rows * to.row_packs
+        axes, vectors = [Axis(size, [0, 0, 0, *strides]) for size, strides in tiles], rows * to.row_vectors
         for size, strides in reversed(self.batch):
-            axes.insert(0, Axis(size, [*strides, packs, 0, 0]))
-            packs *= size
-        params = [*to.params, *steps, packs, *space_params(axes), *self.a, *self.b, self.depth, span]
+            axes.insert(0, Axis(size, [*strides, vectors, 0, 0]))
+            vectors *= size
+        params = [*to.params, *steps, vectors, *space_params(axes), *self.a, *self.b, self.k_size, span]
         return ProductCode(self.dtype, len(axes), to.code, to.rank), params
 
 
@@ -153,13 +153,13 @@ def schedule_matmul(
     choice = _thin(p) if is_thin else (has_warpgroups and _by_warpgroups(p)) or _tiled(p, on_tensor_cores)
     splits, size = p.splits(choice.span), p.matrices * m * n
     if splits == 1:
-        return [choice.launch(p, results_of(op, bindings, in_packs=not is_thin))]
+        return [choice.launch(p, results_of(op, bindings, in_vectors=not is_thin))]
     wide = p.dtype.wide
     partials = bindings.scratch(splits * size * wide.itemsize)
     total = _Problem(wide, [Axis(1, [0, 0])], _Operand(0, 1, 0, 0), _Operand(partials, size, 1, size), splits)
     return [
-        choice.launch(p, dense(partials, wide, splits * p.matrices * m, n, in_packs=not is_thin)),
-        _thin(total, may_split=False).launch(total, results_of(op, bindings, in_packs=False)),
+        choice.launch(p, dense(partials, wide, splits * p.matrices * m, n, in_vectors=not is_thin)),
+        _thin(total, may_split=False).launch(total, results_of(op, bindings, in_vectors=False)),
     ]
 
 
@@ -167,24 +167,24 @@ def _problem(op: Operation, bindings: CudaBindings) -> _Problem:
     """A batch of matrices that all meet the same B counts as one tall matrix, if its rows are evenly
     spaced."""
     a, b = op.operands[:2]
-    *outer, (depth, a_depth_stride) = zip(a.shape, a.type.layout, strict=True)
-    *b_strides, b_depth_stride, b_stride = b.type.layout
+    *outer, (k_size, a_k_stride) = zip(a.shape, a.type.layout, strict=True)
+    *b_strides, b_k_stride, b_stride = b.type.layout
     pairs = zip(outer, (*b_strides, 0), strict=True)
     axes = merged([Axis(size, [stride, other]) for (size, stride), other in pairs if size != 1], 1, 2)
     rows = axes.pop() if axes[-1].strides[1] == 0 else Axis(1, [0, 0])
     return _Problem(
         a.dtype,
         merged(axes, 1, 2),
-        _Operand(address_of(a, bindings), rows.size, rows.strides[0], a_depth_stride),
-        _Operand(address_of(b, bindings), b.shape[-1], b_stride, b_depth_stride),
-        depth,
+        _Operand(address_of(a, bindings), rows.size, rows.strides[0], a_k_stride),
+        _Operand(address_of(b, bindings), b.shape[-1], b_stride, b_k_stride),
+        k_size,
     )
 
 
 def _by_warpgroups(p: _Problem) -> _Tiled | None:
-    """A multiprocessor holds one such block, so the tiles must fill the GPU, and be deep enough to repay the
-    start and the end of the pipeline, which nothing overlaps."""
-    for tiling in WARPGROUP_TILINGS if p.dtype.is_half and p.depth >= WARPGROUP_DEPTH else ():
+    """A multiprocessor holds one such block, so the tiles must fill the GPU, and K must be long enough to
+    repay the start and the end of the pipeline, which nothing overlaps."""
+    for tiling in WARPGROUP_TILINGS if p.dtype.is_half and p.k_size >= WARPGROUP_K else ():
         area = tiling.rows * tiling.columns
         tiles = p.tiles(tiling.rows, tiling.columns)
         if 8 * tiles >= 3 * ENOUGH_TILES and 4 * p.tiles(1, 1) >= 3 * tiles * area:
@@ -200,27 +200,27 @@ def _tiled(p: _Problem, on_tensor_cores: bool) -> _Tiled:
     def splits(tiling: Tiling, least_steps: int) -> int:
         """A block must do enough to repay the trip of its sums through memory."""
         tiles = p.tiles(tiling.rows, tiling.columns)
-        return max(1, min(ENOUGH_TILES // (tiles or 1), p.depth // (least_steps * tiling.step)))
+        return max(1, min(ENOUGH_TILES // (tiles or 1), p.k_size // (least_steps * tiling.step)))
 
     tiles = p.tiles(large.rows, large.columns)
     is_full = 3 * tiles <= p.tiles(small.rows, small.columns)
     if p.dtype is not f64 and is_full and 2 * tiles * splits(large, 32) >= ENOUGH_TILES:
         return _Tiled(kind, large, p.span(splits(large, 32), large.step))
     small = DOUBLE if p.dtype is f64 else small
-    is_long = p.depth >= 32 * small.step  # Fewer steps take about as long as another launch would.
+    is_long = p.k_size >= 32 * small.step  # Fewer steps take about as long as another launch would.
     return _Tiled(kind, small, p.span(splits(small, 8) if is_long else 1, small.step))
 
 
 def _thin(p: _Problem, may_split: bool = True) -> _Thin:
     """Thread groups are as large as it takes to fill the GPU, while each thread still has a few steps."""
-    rows, lanes = 1 if p.a.extent == 1 else THIN_ROWS, PACK_BYTES // p.dtype.itemsize
-    columns, steps = (1, ceiling(p.depth, lanes)) if p.b.is_k_major else (lanes, p.depth)
+    rows, lanes = 1 if p.a.extent == 1 else THIN_ROWS, VECTOR_BYTES // p.dtype.itemsize
+    columns, steps = (1, ceiling(p.k_size, lanes)) if p.b.is_k_major else (lanes, p.k_size)
     tiles = p.tiles(rows, columns) or 1
     group = power_of_two(min(ceiling(steps, 4), ceiling(THREADS * ENOUGH_BLOCKS, tiles), THREADS))
     if p.b.is_k_major:
-        group = max(group, power_of_two(min(steps, LINE_PACKS)))
+        group = max(group, power_of_two(min(steps, LINE_VECTORS)))
     else:
-        group = min(group, THREADS // power_of_two(min(tiles, LINE_PACKS)))
+        group = min(group, THREADS // power_of_two(min(tiles, LINE_VECTORS)))
     splits = 1
     if may_split and steps > 32 * group:
         splits = min(ENOUGH_BLOCKS // ceiling(tiles * group, THREADS), steps // (8 * group))

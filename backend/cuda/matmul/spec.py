@@ -1,7 +1,7 @@
 """The specs of the CUDA kernels for matrix products.
 
-A and B are treated alike. Each has an *extent*, which is M for A and N for B, and the *depth* K that they
-share. An operand is *K-major* if its stride along K is the shorter one, as that of a row-major A is.
+A and B are treated alike. Each has an *extent*, which is M for A and N for B, and they share K, whose length
+is `k_size`. An operand is *K-major* if its stride along K is the shorter one, as that of a row-major A is.
 """
 
 from __future__ import annotations
@@ -61,8 +61,8 @@ class WarpgroupCode(TiledCode):
 class ThinCode(NamedTuple):
     """The kernel for an A of a few `rows`, as in a vector-matrix product.
 
-    A thread group splits K for one column of a K-major B, or else for a pack of columns. With `is_sum`, A is
-    an implicit row of ones: that is how the partial results of split-K are added up.
+    A thread group splits K for one column of a K-major B, or else for a vector of columns. With `is_sum`, A
+    is an implicit row of ones: that is how the partial results of split-K are added up.
     """
 
     product: ProductCode

@@ -14,7 +14,7 @@ from agog.backend.cuda.matmul.async_copies import LANES, PANEL, AsyncOperand
 from agog.backend.cuda.matmul.product import Product
 from agog.backend.cuda.matmul.spec import TensorCoreCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
-from agog.backend.cuda.nests.schedule import PACK_BYTES
+from agog.backend.cuda.nests.schedule import VECTOR_BYTES
 from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import DType, f16, f32, i32, u8, u32
 
@@ -24,10 +24,11 @@ _MOST_BYTES, _MOST_STAGES = 48 << 10, 4
 
 
 def _squares(
-    operand: AsyncOperand, stage: Value, depth: int, corner: Value, outward: Value, inward: Value
+    operand: AsyncOperand, stage: Value, k_index: int, corner: Value, outward: Value, inward: Value
 ) -> list[Value]:
-    """The warp's squares at this depth, as four registers each. A register is a quarter of a square, and each
-    thread names a line of the quarter that is `outward` in extent and `inward` in depth."""
+    """The warp's squares at this index along K, as four registers each. A register is a quarter of a
+    square. Each thread names a line of the quarter that is `outward` along the extent and `inward` along K.
+    """
     k, within, registers = stage.k, gpu.thread_index(stage.k) & 7, []
     if operand.is_k_major:
         mine = operand.offset(corner + outward * 8 + within, inward)
@@ -35,8 +36,8 @@ def _squares(
         mine = operand.offset(inward * 8 + within, (corner >> 3) + outward)
     form = "ldmatrix.sync.aligned.m8n8.x4" + ".trans" * (not operand.is_k_major)
     for place in range(0, operand.side, _STRIDE):
-        line, element = (place, depth) if operand.is_k_major else (depth, place)
-        moved = stage + (mine ^ element % PANEL // LANES * PACK_BYTES)
+        line, element = (place, k_index) if operand.is_k_major else (k_index, place)
+        moved = stage + (mine ^ element % PANEL // LANES * VECTOR_BYTES)
         fixed = element // PANEL * operand.panel_bytes + line * operand.line_bytes
         address = gpu.shared_address(operand.shared + moved + fixed)
         registers += gpu.ptx(k, f"{form}.shared.b16 {{$0, $1, $2, $3}}, [$4];", [u32] * 4, address)
@@ -71,14 +72,14 @@ def emit_tensor_cores(k: Builder, params: ParamReader, code: TensorCoreCode) -> 
     sums = [[[k.local(f32, 0) for _ in range(4)] for _ in range(2 * squares)] for _ in range(squares)]
     held = [[k.local(u32, 0) for _ in range(4 * squares)] for _ in "ab"]
 
-    def load(stage: Value, depth: int) -> tuple[list[Value], list[Value]]:
-        """`mma` wants the quarters of A to go along the extent first, and those of B along the depth."""
-        return _squares(a, stage, depth, row, low, high), _squares(b, stage, depth, column, high, low)
+    def load(stage: Value, k_index: int) -> tuple[list[Value], list[Value]]:
+        """`mma` wants the quarters of A to go along the extent first, and those of B along K."""
+        return _squares(a, stage, k_index, row, low, high), _squares(b, stage, k_index, column, high, low)
 
     def multiply_held() -> None:
         _multiply(dtype, [x.value for x in held[0]], [x.value for x in held[1]], sums)
 
-    left, filling = k.local(i32, product.depth.astype(i32)), k.local(i32, 0)
+    left, filling = k.local(i32, product.k_size.astype(i32)), k.local(i32, 0)
 
     def fetch() -> Value:
         """Start on the next step, and return the stage after its own, which holds the oldest."""

@@ -13,7 +13,7 @@ from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.launch import THREADS, WARP
 from agog.backend.cuda.matmul.product import Product, Tile, load_any
 from agog.backend.cuda.matmul.spec import ThinCode
-from agog.backend.cuda.nests.schedule import PACK_BYTES
+from agog.backend.cuda.nests.schedule import VECTOR_BYTES
 from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import i32, i64
 
@@ -21,13 +21,13 @@ _THREAD_BITS = THREADS.bit_length() - 1
 
 
 class _Thin:
-    """A thread group computes one tile. Adjacent threads must read adjacent packs of B, so they belong to one
-    group if B is K-major, and otherwise to adjacent groups.
+    """A thread group computes one tile. Adjacent threads must read adjacent vectors of B, so they belong to
+    one group if B is K-major, and otherwise to adjacent groups.
     """
 
     def __init__(self, k: Builder, params: ParamReader, code: ThinCode) -> None:
         self.k, self.code, self.product = k, code, Product(k, params, code.product)
-        self.wide, self.lanes = code.product.dtype.wide, PACK_BYTES // code.product.dtype.itemsize
+        self.wide, self.lanes = code.product.dtype.wide, VECTOR_BYTES // code.product.dtype.itemsize
         self.columns = 1 if code.is_k_major else self.lanes
         self.sums = [k.local(self.wide, 0, self.columns) for _ in range(code.rows)]
         self.thread, one = gpu.thread_index(k), k.constant(i32, 1)
@@ -50,37 +50,38 @@ class _Thin:
             group, start, step = thread & ~self.mask, thread >> self.group_bits, self.size
         number = self.first_tile + group.astype(i64)
         with self.k.when(number < product.tiles.size):
-            self._sweep(product.tile(number), start.astype(i64), step.astype(i64))
+            self._accumulate_tile(product.tile(number), start.astype(i64), step.astype(i64))
 
-    def _sweep(self, tile: Tile, start: Value, step: Value) -> None:
-        """A first loop keeps several whole packs in flight. A second does what is left, in the same order."""
-        k, code, lanes, (a, b, _), end = self.k, self.code, self.lanes, tile, self.product.depth
+    def _accumulate_tile(self, tile: Tile, start: Value, step: Value) -> None:
+        """A first loop keeps several whole vectors in flight. A second does the rest, in the same order."""
+        k, code, lanes, (a, b, _), end = self.k, self.code, self.lanes, tile, self.product.k_size
         rows = [a.pointer + (a.extent - 1).minimum(row) * a.stride for row in range(code.rows)]
         is_a_aligned, is_b_aligned = a.is_aligned(True, lanes), b.is_aligned(code.is_k_major, lanes)
         reach = lanes if code.is_k_major else 1
 
-        def factors(depth: Value, is_whole: bool) -> list[Value]:
-            """B's pack, and then what each row of A has to meet it."""
-            count = end - depth if code.is_k_major else b.extent
-            packed = [(b.pointer, b, is_b_aligned)]
-            packed += [(row, a, is_a_aligned) for row in rows if code.is_k_major and not code.is_sum]
+        def factors(k_index: Value, is_whole: bool) -> list[Value]:
+            """A vector of B, and then the elements of each row of A that multiply it."""
+            count = end - k_index if code.is_k_major else b.extent
+            sources = [(b.pointer, b, is_b_aligned)]
+            sources += [(row, a, is_a_aligned) for row in rows if code.is_k_major and not code.is_sum]
             found = [
-                gpu.load_vector(first + depth * x.depth_stride, lanes)
+                gpu.load_vector(first + k_index * x.k_stride, lanes)
                 if is_whole
                 else load_any(
-                    first + depth * x.depth_stride, x.strides(code.is_k_major)[0], count, lanes, is_aligned
+                    first + k_index * x.k_stride, x.strides(code.is_k_major)[0], count, lanes, is_aligned
                 )
-                for first, x, is_aligned in packed
+                for first, x, is_aligned in sources
             ]
             if code.is_sum:
                 return [*found, k.constant(self.wide, 1, reach)]
-            return found if code.is_k_major else [*found, *(row[depth * a.depth_stride] for row in rows)]
+            return found if code.is_k_major else [*found, *(row[k_index * a.k_stride] for row in rows)]
 
         at, together = k.local(i64, start), 4 if code.rows == 1 else 2
-        is_packed = is_b_aligned & ((is_a_aligned | code.is_sum) if code.is_k_major else b.extent >= lanes)
+        is_suited = (is_a_aligned | code.is_sum) if code.is_k_major else b.extent >= lanes
+        is_vectorised = is_b_aligned & is_suited
         dtype, shapes = code.product.dtype, [lanes] + [reach] * code.rows
         held = [[k.local(dtype, 0, count) for count in shapes] for _ in range(together)]
-        with k.when(is_packed), k.repeat() as loop:
+        with k.when(is_vectorised), k.repeat() as loop:
             # What one pass loads, the next adds. Within a pass, ptxas would wait for each load in turn.
             for loaded in held:
                 self._add([local.value for local in loaded])
@@ -89,17 +90,17 @@ class _Thin:
                 for local, value in zip(loaded, factors(at.value, True), strict=True):
                     local.value = value
                 at.value += step
-        with k.loop(at.value, end, step) as depth:
-            self._add(factors(depth, False))
+        with k.loop(at.value, end, step) as k_index:
+            self._add(factors(k_index, False))
 
     def _add(self, factors: Sequence[Value]) -> None:
-        pack, *rows = (x.astype(self.wide) for x in factors)
+        vector, *rows = (x.astype(self.wide) for x in factors)
         for row, local in zip(rows, self.sums, strict=True):
             if self.code.is_k_major:
                 for lane in range(self.lanes):
-                    local.value = pack.lane(lane).fma(row.lane(lane), local.value)
+                    local.value = vector.lane(lane).fma(row.lane(lane), local.value)
             else:
-                local.value = pack.fma(row, local.value)
+                local.value = vector.fma(row, local.value)
 
     def finish(self) -> None:
         """Reduce each group's sums within its warps by shuffles, then between them through shared memory, and

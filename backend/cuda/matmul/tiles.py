@@ -43,7 +43,7 @@ def write_tile(
     is all or half of them, and no thread may still need what it held.
     """
     k, shared, lanes = product.k, shared.to(product.rounded), product.lanes
-    thread, row_packs = gpu.thread_index(k), tiling.columns // lanes
+    thread, row_vectors = gpu.thread_index(k), tiling.columns // lanes
 
     def put(first: int) -> None:
         mine = shared + (sums.row * pitch + sums.column)
@@ -54,12 +54,12 @@ def write_tile(
 
     # The first half leaves before the loop, so that the epilogue can have its registers.
     put(0)
-    first, column = k.local(i64, 0), (thread & row_packs - 1) * lanes
+    first, column = k.local(i64, 0), (thread & row_vectors - 1) * lanes
     with k.repeat() as halves:
         end = (tile.a.extent - first.value).minimum(rows)
-        with k.loop((thread // row_packs).astype(i64), end, tiling.threads // row_packs) as row:
-            pack = gpu.load_vector(shared + (row.astype(i32) * pitch + column), lanes)
-            product.store(tile, first.value + row, column.astype(i64), pack)
+        with k.loop((thread // row_vectors).astype(i64), end, tiling.threads // row_vectors) as row:
+            rounded = gpu.load_vector(shared + (row.astype(i32) * pitch + column), lanes)
+            product.store(tile, first.value + row, column.astype(i64), rounded)
         if rows == tiling.rows:
             halves.leave()
         else:

@@ -17,7 +17,7 @@ from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import f16, f32, i32, i64
 
-_DEPTH = 16  # of one instruction
+_INSTRUCTION_K = 16
 _SWIZZLE_BYTES = 1024  # eight lines, after which the swizzle repeats
 _SWIZZLE_128 = 1 << 62
 
@@ -32,7 +32,7 @@ def _descriptors(operand: AsyncOperand, start: Value, step: int) -> list[Value]:
     )
     address = gpu.shared_address(operand.shared + start).astype(i64) & 0x3FFFF
     stride = 2 if operand.is_k_major else operand.line_bytes
-    return [(address >> 4) + (layout + (depth * stride >> 4)) for depth in range(0, step, _DEPTH)]
+    return [(address >> 4) + (layout + (k_index * stride >> 4)) for k_index in range(0, step, _INSTRUCTION_K)]
 
 
 def _update(template: str, sums: Sequence[Local], *operands: Value) -> None:
@@ -44,7 +44,7 @@ def _update(template: str, sums: Sequence[Local], *operands: Value) -> None:
 def _multiply(code: WarpgroupCode, a: Sequence[Value], b: Sequence[Value], sums: Sequence[Local]) -> None:
     """Issue one step's instructions as a group."""
     name, count = "f16" if code.product.dtype is f16 else "bf16", len(sums)
-    opcode = f"wgmma.mma_async.sync.aligned.m64n{code.tiling.columns}k{_DEPTH}.f32.{name}.{name}"
+    opcode = f"wgmma.mma_async.sync.aligned.m64n{code.tiling.columns}k{_INSTRUCTION_K}.f32.{name}.{name}"
     registers = ", ".join(f"${at}" for at in range(count))
     transposed = ", ".join(str(int(not is_k_major)) for is_k_major in code.is_k_major)
     products = "".join(
@@ -64,7 +64,7 @@ def emit_warpgroups(k: Builder, params: ParamReader, code: WarpgroupCode) -> Non
     thread, sums = gpu.thread_index(k), [k.local(f32, 0) for _ in range(tiling.columns // 2)]
     # The shuffle tells ptxas that a warp's threads agree, so that it keeps descriptors in uniform registers.
     own_rows = gpu.shuffle(thread >> 7, 0, "idx") * (2 * PANEL * step)
-    left, fetched = k.local(i32, product.depth.astype(i32)), k.local(i32, 0)
+    left, fetched = k.local(i32, product.k_size.astype(i32)), k.local(i32, 0)
 
     def fetch() -> None:
         stage = (fetched.value & stages - 1) * size

@@ -1,5 +1,5 @@
 """The CUDA `Evaluator`: emits the loads, stores and failed bounds checks of a nest's body, for one thread's
-packs.
+vectors.
 """
 
 from __future__ import annotations
@@ -18,23 +18,23 @@ from agog.backend.nests.evaluator import Evaluator
 from agog.ir import ops
 from agog.ir.dtypes import DType, boolean, i64
 
-Pack: TypeAlias = list[Value]  # one value for each lane, or one for them all
+Vector: TypeAlias = list[Value]  # one value for each lane, or one for them all
 
 
-def lane_of(pack: Pack, lane: int) -> Value:
-    return pack[lane % len(pack)]
+def lane_of(vector: Vector, lane: int) -> Value:
+    return vector[lane % len(vector)]
 
 
 @dataclass(frozen=True)
 class Position:
-    """The offset of each layout at the first lane of a pack, and the nodes already computed there."""
+    """The offset of each layout at the first lane of a vector, and the nodes already computed there."""
 
     offsets: list[Value]
-    values: dict[int, Pack] = field(default_factory=dict)
+    values: dict[int, Vector] = field(default_factory=dict)
 
 
 def unrolled(first: Value, stride: Operand, end: Value, count: int) -> list[tuple[Value, Value]]:
-    """The flat indices of `count` packs, `stride` apart, each with whether it is before `end`.
+    """The flat indices of `count` vectors, `stride` apart, each with whether it is before `end`.
 
     One that is not repeats the first, so it may be loaded and stored like the others, with no branch.
     """
@@ -45,7 +45,7 @@ def unrolled(first: Value, stride: Operand, end: Value, count: int) -> list[tupl
     ]
 
 
-class Elements(Evaluator[Position, Pack]):
+class Elements(Evaluator[Position, Vector]):
     """A lane past the end of a row repeats the last column, so loads and stores need no mask."""
 
     def __init__(self, k: Builder, params: ParamReader, body: BodyCode) -> None:
@@ -58,7 +58,7 @@ class Elements(Evaluator[Position, Pack]):
         self._columns, self._column_strides = params.number(), params.numbers(body.layout_count)
 
     def count(self, at: Position) -> Value:
-        """How many lanes of the pack lie within the row; or more, if all do."""
+        """How many lanes of the vector lie within the row; or more, if all do."""
         if self.body.is_even:
             return self.k.constant(i64, self.body.lanes)
         return self._columns - at.offsets[COLUMN]
@@ -66,11 +66,11 @@ class Elements(Evaluator[Position, Pack]):
     def compute(self, numbers: Iterable[int], *positions: Position) -> None:
         """As in the base class, but vectorised loads come first, and nodes that are known are kept."""
         numbers = [number for number in numbers if number not in positions[0].values]
-        packed = [x for x in numbers if self.code.nodes[x].primitive is None and self._is_packed(x)]
-        self._load_packs(packed, positions)
-        super().compute([number for number in numbers if number not in packed], *positions)
+        contiguous = [x for x in numbers if self.code.nodes[x].primitive is None and self._is_contiguous(x)]
+        self._load_vectors(contiguous, positions)
+        super().compute([number for number in numbers if number not in contiguous], *positions)
 
-    def load(self, access: int, at: Position) -> Pack:
+    def load(self, access: int, at: Position) -> Vector:
         if self.body.layouts[access] is None:  # Its parameter holds the number itself.
             return [gpu.from_bits(self._bases[access], self.code.accesses[access].dtype)]
         return [self._pointer(access, offset).load() for offset in self._index(access, at)]
@@ -78,22 +78,22 @@ class Elements(Evaluator[Position, Pack]):
     def _param(self, number: int) -> Value:
         return self._params[number]
 
-    def _constant(self, param: int, dtype: DType) -> Pack:
+    def _constant(self, param: int, dtype: DType) -> Vector:
         return [gpu.from_bits(self._params[param], dtype)]
 
-    def _gather(self, access: int, coordinates: Sequence[int], param: int, at: Position) -> Pack:
+    def _gather(self, access: int, coordinates: Sequence[int], param: int, at: Position) -> Vector:
         return [address.load() for address in self._locate(access, coordinates, param, at)]
 
-    def _apply(self, rule: Callable[..., Value], operands: Sequence[Pack]) -> Pack:
-        return [rule(*(lane_of(pack, lane) for pack in operands)) for lane in range(max(map(len, operands)))]
+    def _apply(self, rule: Callable[..., Value], operands: Sequence[Vector]) -> Vector:
+        return [rule(*(lane_of(x, lane) for x in operands)) for lane in range(max(map(len, operands)))]
 
-    def _is_packed(self, access: int) -> bool:
+    def _is_contiguous(self, access: int) -> bool:
         return self.code.accesses[access][2:4] == ("unit", 0)
 
     def _pointer(self, access: int, offset: Value) -> Pointer:
         return gpu.device_pointer(self._bases[access], self.code.accesses[access].dtype) + offset
 
-    def _index(self, access: int, at: Position) -> Pack:
+    def _index(self, access: int, at: Position) -> Vector:
         layout, step = self.body.layouts[access], self.code.accesses[access].step
         assert layout is not None
         first = at.offsets[layout]
@@ -102,8 +102,8 @@ class Elements(Evaluator[Position, Pack]):
         stride, last = 1 if step == "unit" else self._column_strides[layout], self.count(at) - 1
         return [first, *(first + last.minimum(lane) * stride for lane in range(1, self.body.lanes))]
 
-    def _can_pack(self, accesses: Iterable[int], positions: Sequence[Position]) -> Value:
-        """Whether the packs are whole and aligned. That changes how they move, never what is computed."""
+    def _can_vectorise(self, accesses: Iterable[int], positions: Sequence[Position]) -> Value:
+        """Whether the vectors are whole and aligned. That changes how they move, never what is computed."""
         lanes, stray = self.body.lanes, []
         for access, at in itertools.product(accesses, positions):
             size = self.code.accesses[access].dtype.itemsize
@@ -112,7 +112,7 @@ class Elements(Evaluator[Position, Pack]):
         is_aligned = functools.reduce(operator.or_, stray) == 0
         return functools.reduce(operator.and_, (self.count(at) >= lanes for at in positions), is_aligned)
 
-    def _load_packs(self, accesses: Sequence[int], positions: Sequence[Position]) -> None:
+    def _load_vectors(self, accesses: Sequence[int], positions: Sequence[Position]) -> None:
         """Load these operands, with vector instructions if they allow it. There is one branch for all of
         them, so that the loads are in flight together.
         """
@@ -123,15 +123,17 @@ class Elements(Evaluator[Position, Pack]):
             (access, at, [k.local(self.code.accesses[access].dtype, 0) for _ in range(lanes)])
             for access, at in itertools.product(accesses, positions)
         ]
-        with k.branch(self._can_pack(accesses, positions), likely=True) as branches:
+        with k.branch(self._can_vectorise(accesses, positions), likely=True) as branches:
             for is_whole, branch in zip((True, False), branches, strict=True):
                 with branch:
                     for access, at, held in loads:
                         addresses = [self._pointer(access, offset) for offset in self._index(access, at)]
-                        pack = (
-                            gpu.load_pack(addresses[0], lanes) if is_whole else [x.load() for x in addresses]
+                        vector = (
+                            gpu.load_vector_lanes(addresses[0], lanes)
+                            if is_whole
+                            else [x.load() for x in addresses]
                         )
-                        for local, value in zip(held, pack, strict=True):
+                        for local, value in zip(held, vector, strict=True):
                             local.value = value
         for access, at, held in loads:
             at.values[access] = [local.value for local in held]
@@ -157,17 +159,18 @@ class Elements(Evaluator[Position, Pack]):
     def store_results(self, results: Iterable[int], *positions: Position) -> None:
         first = len(self.code.accesses) - len(self.code.results)
         nodes = {first + result: self.code.results[result] for result in results}  # by access
-        packed = {access: node for access, node in nodes.items() if self._is_packed(access)}
-        self._store_lanes({access: node for access, node in nodes.items() if access not in packed}, positions)
-        if not packed:
+        contiguous = {access: node for access, node in nodes.items() if self._is_contiguous(access)}
+        strided = {access: node for access, node in nodes.items() if access not in contiguous}
+        self._store_lanes(strided, positions)
+        if not contiguous:
             return
-        with self.k.branch(self._can_pack(packed, positions), likely=True) as (whole, in_part):
+        with self.k.branch(self._can_vectorise(contiguous, positions), likely=True) as (whole, in_part):
             with whole:
-                for (access, node), at in itertools.product(packed.items(), positions):
+                for (access, node), at in itertools.product(contiguous.items(), positions):
                     values = [lane_of(at.values[node], lane) for lane in range(self.body.lanes)]
-                    gpu.store_pack(self._pointer(access, self._index(access, at)[0]), values)
+                    gpu.store_vector_lanes(self._pointer(access, self._index(access, at)[0]), values)
             with in_part:
-                self._store_lanes(packed, positions)
+                self._store_lanes(contiguous, positions)
 
     def _store_lanes(self, nodes: Mapping[int, int], positions: Sequence[Position]) -> None:
         for (access, node), at in itertools.product(nodes.items(), positions):

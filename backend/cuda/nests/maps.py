@@ -14,7 +14,7 @@ from agog.ir.dtypes import i64
 def _computed(
     k: Builder, params: ParamReader, code: MapCode | ScatterCode, unroll: int = 1
 ) -> tuple[Elements, list[Position]]:
-    """Evaluate the whole body at this thread's packs. A thread that has none returns from the kernel."""
+    """Evaluate the whole body at this thread's vectors. A thread that has none returns from the kernel."""
     elements = Elements(k, params, code.body)
     space = params.space(code.rank, code.body.layout_count)
     first = gpu.block_index(k) * (THREADS * unroll) + gpu.thread_index(k).astype(i64)

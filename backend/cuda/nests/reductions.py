@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.launch import THREADS, WARP
-from agog.backend.cuda.nests.elements import Elements, Pack, Position, lane_of, unrolled
+from agog.backend.cuda.nests.elements import Elements, Position, Vector, lane_of, unrolled
 from agog.backend.cuda.nests.spec import ReductionCode
 from agog.backend.cuda.params import ParamReader
 from agog.backend.nests.reduction_passes import ReductionPass, ReductionPasses
@@ -23,11 +23,11 @@ from agog.ir.dtypes import i32, i64
 
 _THREAD_BITS, _WARP_BITS = THREADS.bit_length() - 1, WARP.bit_length() - 1
 
-_Packs: TypeAlias = list[tuple[Position, Value]]  # each with whether it counts, or only repeats the first
+_Vectors: TypeAlias = list[tuple[Position, Value]]  # each with whether it counts, or only repeats the first
 
 
 class _Accumulator:
-    """A thread's partial result of one reduction: one for a row, or one for each column of a pack."""
+    """A thread's partial result of one reduction: one for a row, or one for each column of a vector."""
 
     def __init__(self, k: Builder, node: BodyNode, count: int) -> None:
         assert node.by is not None
@@ -39,7 +39,7 @@ class _Accumulator:
         local = self.locals[lane % len(self.locals)]
         local.value = self.combine(term.astype(self.dtype), local.value)
 
-    def result(self) -> Pack:
+    def result(self) -> Vector:
         return [local.value.astype(self.node.dtype) for local in self.locals]
 
 
@@ -101,7 +101,7 @@ class _Reduction:
         self.is_active, self.position = position < self.kept.size, position.minimum(self.kept.size - 1)
         self.elements.is_active = self.is_active
         self.has_idle_groups = (gpu.block_index(k) + 1) * self.group.count > self.kept.size
-        self._row: _Packs = []  # this thread's part of it, if the kernel is persistent
+        self._row: _Vectors = []  # this thread's part of it, if the kernel is persistent
         self.is_leader = self.is_active & (self.group.member == 0)
 
     def emit(self) -> None:
@@ -126,7 +126,7 @@ class _Reduction:
         k, group, totals = self.k, self.group, self._totals(pass_.reductions)
         first, stride = self.split * group.size + group.member, group.size * self.splits
         if self.code.is_persistent:
-            self._row = self._row or self._packs(first, stride, outer)
+            self._row = self._row or self._vectors(first, stride, outer)
             self._accumulate(pass_, totals, self._row, outer)
             if pass_.results:
                 with k.when(self.has_idle_groups):  # They read the last row, which a result may replace.
@@ -136,24 +136,24 @@ class _Reduction:
         else:
             end = self.is_active.select(self.reduced.size, 0)
             with k.loop(first, end, stride * self.code.unroll) as step:
-                packs = self._packs(step, stride, outer)
-                self._accumulate(pass_, totals, packs, outer)
-                self.elements.store_results(pass_.results, *(at for at, _ in packs))
+                vectors = self._vectors(step, stride, outer)
+                self._accumulate(pass_, totals, vectors, outer)
+                self.elements.store_results(pass_.results, *(at for at, _ in vectors))
         for total in totals.values():
             group.share(total)
         return totals
 
-    def _packs(self, first: Value, stride: Value, outer: Position) -> _Packs:
+    def _vectors(self, first: Value, stride: Value, outer: Position) -> _Vectors:
         steps = unrolled(first, stride, self.reduced.size, self.code.unroll)
         return [(Position(self.reduced.offsets(step, outer.offsets)), counts) for step, counts in steps]
 
     def _accumulate(
-        self, pass_: ReductionPass, totals: dict[int, _Accumulator], packs: _Packs, outer: Position
+        self, pass_: ReductionPass, totals: dict[int, _Accumulator], vectors: _Vectors, outer: Position
     ) -> None:
-        for at, _ in packs:
+        for at, _ in vectors:
             at.values.update(outer.values)
-        self.elements.compute(pass_.inside, *(at for at, _ in packs))
-        for total, (at, counts) in itertools.product(totals.values(), packs):
+        self.elements.compute(pass_.inside, *(at for at, _ in vectors))
+        for total, (at, counts) in itertools.product(totals.values(), vectors):
             for lane in range(self.code.body.lanes):
                 term = lane_of(at.values[total.node.operands[0]], lane)
                 is_inside = (

@@ -28,17 +28,16 @@ from agog.backend.nests.spec import INNER, OUTER, UNIFORM, Access, LoopCode, Ord
 from agog.ir import Operation, buffer, ops
 from agog.ir.dtypes import i64
 
-PACK_BYTES, MAX_LANES = 16, 8
-MAX_COSTLY = 32  # costly nodes times lanes; past this, packs only make the kernel longer
-TILE_PACKS = 8  # the width of the tiles in which a map walks a transposed operand
-SPLIT_FROM = 16  # packs for each thread; a block with less to do is not worth another launch
+VECTOR_BYTES, MAX_LANES = 16, 8
+MAX_COSTLY = 32  # costly nodes times lanes; past this, vectors only make the kernel longer
+TILE_VECTORS = 8  # the width of the tiles in which a map reads a transposed operand
+SPLIT_FROM = 16  # vectors for each thread; a block with less to do is not worth another launch
 LARGE = 1 << 17  # elements; a smaller nest takes as long as its launch, and so keeps to the shortest kernel
-MAP_UNROLL, REDUCTION_UNROLL = 2, 4  # the most packs that a thread of a large nest takes at once
-MAX_UNROLLED = 1024  # nodes times lanes times packs, where a costly node counts as COSTLY_NODE
-COSTLY_NODE = 16
+MAP_UNROLL, REDUCTION_UNROLL = 2, 4  # the most vectors that a thread of a large nest takes at once
+MAX_UNROLLED = 1024  # the body's `code_size`, times lanes times vectors
 
 
-class PackedBody(Body):
+class VectorisedBody(Body):
     """A `Body` whose operands are grouped into layouts. Each of its `axes` has a stride for each layout.
     `turns` are the strides of one more layout, which numbers a scatter's updates in program order.
     """
@@ -62,31 +61,31 @@ class PackedBody(Body):
         self.axes = [Axis(size, [each[at] for each in layouts]) for at, size in enumerate(self.nest.sizes)]
 
     def lanes(self, columns: Axis) -> int:
-        """The columns in a pack: enough for the widest contiguous operand to move 16 bytes."""
+        """The columns in a vector: enough for the widest contiguous operand to move 16 bytes."""
         pairs = zip(self.views, self._layouts, strict=True)
         sizes = [x.dtype.itemsize for x, at in pairs if at and columns.strides[at] == 1 and x.slot]
         is_heavy = sum(node.is_costly for node in self.nodes) * 4 > MAX_COSTLY
-        return 1 if is_heavy or self.scatter or not sizes else min(MAX_LANES, PACK_BYTES // max(sizes))
+        return 1 if is_heavy or self.scatter or not sizes else min(MAX_LANES, VECTOR_BYTES // max(sizes))
 
     @property
     def is_large(self) -> bool:
         return math.prod(self.nest.sizes) >= LARGE
 
     def unroll(self, lanes: int, most: int) -> int:
-        """How many packs a thread should take at once."""
-        cost = lanes * sum(COSTLY_NODE if node.is_costly else 1 for node in self.nodes)
+        """How many vectors a thread should take at once."""
+        cost = lanes * self.code_size
         return max(1, min(most, MAX_UNROLLED // cost)) if self.is_large and not self.scatter else 1
 
     def is_even(self, columns: Axis, lanes: int, others: Sequence[Axis]) -> bool:
         """For `BodyCode`. The `others` are the rest of the nest's axes."""
-        packed = [at for at, stride in enumerate(columns.strides) if stride == 1]
-        strides = (axis.strides[at] for axis in others for at in packed)
+        vectorised = [at for at, stride in enumerate(columns.strides) if stride == 1]
+        strides = (axis.strides[at] for axis in others for at in vectorised)
         return self.is_large and not any(count % lanes for count in (columns.size, *strides))
 
     def bound(
         self, order: Order, columns: Axis, lanes: int, inner: Sequence[Axis]
     ) -> tuple[BodyCode, list[Param]]:
-        """The body's spec, and the parameters that `Elements` reads. Packs lie along `columns`. The `inner`
+        """The body's spec, and the parameters that `Elements` reads. Vectors lie along `columns`. The `inner`
         axes are those of the reduction loop, or all of them in a map.
         """
         accesses = []
@@ -120,37 +119,37 @@ def in_steps(columns: Axis, step: int, count: int | None = None) -> Axis:
 def schedule_nest(op: Operation, bindings: CudaBindings) -> list[CudaLaunch]:
     nest = op.attrs["nest"]
     if nest.inner is not None:
-        return _reduction(PackedBody(op, bindings), bindings)
+        return _reduction(VectorisedBody(op, bindings), bindings)
     turns, count = [0] * len(nest.sizes), 1
     if op.attrs.get("accumulate") is False:
         for axis in reversed([axis for axis in range(len(turns)) if axis not in nest.writes[0]]):
             turns[axis], count = count, count * nest.sizes[axis]
     return (
-        _ordered_scatter(PackedBody(op, bindings, turns), bindings)
+        _ordered_scatter(VectorisedBody(op, bindings, turns), bindings)
         if count > 1
-        else _map(PackedBody(op, bindings))
+        else _map(VectorisedBody(op, bindings))
     )
 
 
-def _map(body: PackedBody) -> list[CudaLaunch]:
+def _map(body: VectorisedBody) -> list[CudaLaunch]:
     ordered = body.axes if body.scatter else by_result(body.axes, body.result_layout)
     *rows, columns = axes = merged(ordered, 1, body.layout_count)
     lanes = body.lanes(columns)
-    packs = [*rows, in_steps(columns, lanes)]
+    vectors = [*rows, in_steps(columns, lanes)]
     unroll, is_even = body.unroll(lanes, MAP_UNROLL), body.is_even(columns, lanes, rows)
     # A block takes a square tile of a transposed operand, and so uses whole cache lines of it.
     strided = [at for at, stride in enumerate(columns.strides) if abs(stride) > 1]
     down = next((axis for axis in reversed(rows) if any(abs(axis.strides[at]) == 1 for at in strided)), None)
-    if down is not None and lanes > 1 and columns.size > TILE_PACKS * lanes:
-        tile = [in_steps(columns, TILE_PACKS * lanes), down, in_steps(columns, lanes, TILE_PACKS)]
-        packs = [*(axis for axis in rows if axis is not down), *tile]
-        unroll, is_even = 1, is_even and columns.size % (TILE_PACKS * lanes) == 0
+    if down is not None and lanes > 1 and columns.size > TILE_VECTORS * lanes:
+        tile = [in_steps(columns, TILE_VECTORS * lanes), down, in_steps(columns, lanes, TILE_VECTORS)]
+        vectors = [*(axis for axis in rows if axis is not down), *tile]
+        unroll, is_even = 1, is_even and columns.size % (TILE_VECTORS * lanes) == 0
     code, params = body.bound("map", columns, lanes, axes)
-    code, grid = code._replace(is_even=is_even), (ceiling(space_size(packs), THREADS * unroll), 1)
-    return [CudaLaunch(MapCode(code, len(packs), unroll), [*params, *space_params(packs)], grid)]
+    code, grid = code._replace(is_even=is_even), (ceiling(space_size(vectors), THREADS * unroll), 1)
+    return [CudaLaunch(MapCode(code, len(vectors), unroll), [*params, *space_params(vectors)], grid)]
 
 
-def _ordered_scatter(body: PackedBody, bindings: CudaBindings) -> list[CudaLaunch]:
+def _ordered_scatter(body: VectorisedBody, bindings: CudaBindings) -> list[CudaLaunch]:
     """A scatter whose last write must win, in three launches: clear the claims on its destinations, claim
     them, and write. See `ScatterCode`.
     """
@@ -165,17 +164,18 @@ def _ordered_scatter(body: PackedBody, bindings: CudaBindings) -> list[CudaLaunc
     return launches
 
 
-def _reduction(body: PackedBody, bindings: CudaBindings) -> list[CudaLaunch]:
+def _reduction(body: VectorisedBody, bindings: CudaBindings) -> list[CudaLaunch]:
     kept, reduced, is_outer_axis = divided(body.axes, body.nest.inner, body.layout_count)
-    packed = kept if is_outer_axis else reduced
-    lanes = body.lanes(packed[-1])
-    code, params = body.bound("reduce_outer" if is_outer_axis else "reduce_inner", packed[-1], lanes, reduced)
-    others = [*packed[:-1], *(reduced if is_outer_axis else kept)]
-    code = code._replace(is_even=body.is_even(packed[-1], lanes, others))
-    packed[-1] = in_steps(packed[-1], lanes)
+    vectorised = kept if is_outer_axis else reduced
+    lanes = body.lanes(vectorised[-1])
+    order: Order = "reduce_outer" if is_outer_axis else "reduce_inner"
+    code, params = body.bound(order, vectorised[-1], lanes, reduced)
+    others = [*vectorised[:-1], *(reduced if is_outer_axis else kept)]
+    code = code._replace(is_even=body.is_even(vectorised[-1], lanes, others))
+    vectorised[-1] = in_steps(vectorised[-1], lanes)
 
     outputs, steps, unroll = space_size(kept), space_size(reduced), body.unroll(lanes, REDUCTION_UNROLL)
-    if is_outer_axis:  # Neighbouring threads take neighbouring packs, and the rest of the block takes rows.
+    if is_outer_axis:  # Neighbouring threads take neighbouring vectors, and the rest of the block takes rows.
         most = 1 if outputs >= THREADS * ENOUGH_BLOCKS else THREADS // min(WARP, power_of_two(outputs))
         group = min(most, power_of_two(ceiling(steps, 4)))
     elif unroll > 1:  # It takes two threads to read a whole sector of memory.

@@ -2,9 +2,9 @@
 
 Each `...Code` class is such a description, or *spec*. It holds no sizes, and is all that an emitter sees.
 
-A *pack* is the unit of vectorised access: adjacent columns that one thread loads or stores with one
-instruction, 16 bytes at most. A *layout* is a set of strides. Operands with the same strides share a layout,
-and so share the arithmetic on offsets.
+A *vector* is a few adjacent columns that one thread loads or stores with one instruction, 16 bytes at most.
+A *layout* is a set of strides. Operands with the same strides share a layout, and so share the arithmetic
+on offsets.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from agog.backend.nests.spec import LoopCode
 
-# Layout 0 belongs to no operand. The offset that it gives is the index of a pack's first column.
+# Layout 0 belongs to no operand. The offset that it gives is the index of a vector's first column.
 COLUMN = 0
 
 
@@ -25,12 +25,12 @@ class BodyCode(NamedTuple):
     loops: LoopCode
     layouts: tuple[int | None, ...]
     layout_count: int
-    lanes: int  # the columns in a pack
-    is_even: bool = False  # Rows are whole numbers of packs, so a pack is aligned if its operand is.
+    lanes: int  # the columns in a vector
+    is_even: bool = False  # Rows are whole numbers of vectors, so a vector is aligned if its operand is.
 
 
 class MapCode(NamedTuple):
-    """Each thread takes `unroll` packs, so that their loads are in flight together."""
+    """Each thread takes `unroll` vectors, so that their loads are in flight together."""
 
     body: BodyCode
     rank: int
@@ -51,10 +51,10 @@ class ScatterCode(NamedTuple):
 
 
 class ReductionCode(NamedTuple):
-    """A nest with reductions. A group of threads within a block reduces one row, or one pack of columns.
+    """A nest with reductions. A group of threads within a block reduces one row, or one vector of columns.
 
     With `is_split`, several blocks share that work, and each reduction pass is a launch of its own. A thread
-    takes `unroll` packs in each iteration. With `is_persistent`, one iteration covers the row, which then
+    takes `unroll` vectors in each iteration. With `is_persistent`, one iteration covers the row, which then
     stays in registers from pass to pass, so softmax reads its input once.
     """
 

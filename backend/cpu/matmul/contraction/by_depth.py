@@ -1,7 +1,8 @@
 """The contraction's kernel for one column and a long depth, as in the gradient of a depthwise filter.
 
-Each result is a dot product, with vectors along the depth. That comes as planes of lines, such as the images
-of a batch, and each vector of B serves several rows of A. The sums move to float64 every few vectors.
+Each result is a dot product, with vectors along the depth. The depth is seen as planes, lines and
+elements: for a filter's gradient, the images of the batch, their rows and their pixels. Each vector of B is
+multiplied with several rows of A. Every few vectors, the sums are added to accumulators in float64.
 """
 
 from __future__ import annotations

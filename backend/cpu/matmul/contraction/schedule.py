@@ -63,7 +63,7 @@ class DepthParams(NamedTuple, Generic[Param]):
 
 
 def row_lanes(machine: Machine, dtype: DType) -> int:
-    """The length of a vector in `by_rows` and `by_depth`. Wider ones, being unaligned, would all split."""
+    """The length of a vector in `by_rows` and `by_depth`. Each wider one would span two cache lines."""
     return min(machine.vector_bits, 256) // dtype.bits
 
 
@@ -90,7 +90,7 @@ def schedule_contraction(op: Operation, bindings: CpuBindings, machine: Machine)
     ]
     depth = math.prod(depths)
     nanoseconds = a.dtype.itemsize * scaled(c.size * (depth + 16), 0.006)
-    # Whether symbolic axes merge is a guess, on which the order of a sum must not depend.
+    # These axes are not merged: with symbolic sizes that is a guess, which must not decide a sum's order.
     summed = [*[Axis(1, [0, 0])] * 3, *(axis for axis in depth_axes if axis.size != 1)]
     if columns == 1 and 1 <= summed[-1].strides[0] <= 2 and summed[-1].size > a.shape[kept[-1]]:
         grid, call = _by_depth(a.dtype, shared, row_axes, summed, accesses)
@@ -130,7 +130,10 @@ def _params(grid: Grid, accesses: list[StridedAccess], numbers: Shape, lists: li
 
 
 def _row_vector(machine: Machine, dtype: DType, run: Axis, columns: int, depth: int) -> RowVector | None:
-    """None if vectors are best along the columns. A lone column is worth strided or narrow ones."""
+    """The vector that `by_rows` should use, or None if `by_columns` is better.
+
+    With only one column, as in a depthwise filter, even a vector with a stride of 2 or half the lanes pays.
+    """
     lanes, (stride, c_stride) = row_lanes(machine, dtype), run.strides
     if c_stride != 1 or not _suits_rows(machine, dtype, *map(example_of, (run.size, columns, depth))):
         return None
@@ -155,9 +158,8 @@ def _grid(shared: Sequence[int], rows: int, columns: int, width: int, is_by_rows
     if is_by_rows:  # Each of its rows is a vector, and it packs nothing.
         least, most = 2 * _ROW_UNIT, maximum(3, minimum(24, 192 // column_block)) * _ROW_UNIT
     parts = maximum(-(-rows // most), minimum(rows // least, -(-_ENOUGH_TASKS // others)))
-    parts += select(
-        less(least * (parts + 1), 4 * rows), others * parts % 2, 0
-    )  # Two threads share them evenly.
+    # Make the number of tasks even, so that two threads share them equally.
+    parts += select(less(least * (parts + 1), 4 * rows), others * parts % 2, 0)
     row_block = even_block(rows, -(-rows // parts), _ROW_UNIT if is_by_rows else TALL)
     return Grid((*shared, rows, columns), row_block, column_block)
 

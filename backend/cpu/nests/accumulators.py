@@ -26,7 +26,11 @@ class Combiner:
         self.plain = extreme if self.is_extreme else self.combine
 
     def of_short_row(self, terms: Sequence[Value], lanes: int) -> Value:
-        """The total of separate terms, in the order of an `Accumulator` whose lanes lie along them."""
+        """Combine the terms of a row, given one by one, in the order of the inner-axis kernel.
+
+        That kernel deals them to the `lanes` of an `Accumulator`, or in its tail to half of those, and then
+        combines the lanes in a tree. The same order gives the same bits.
+        """
         totals, whole = dict[int, Value](), len(terms) & -lanes
         for at, term in enumerate(each.astype(self.dtype) for each in terms):
             lane = at % (lanes if at < whole else lanes // 2)
