@@ -172,9 +172,8 @@ def main() -> None:
         model = GPT2(options.model, options.device)
         tokenizer = read_tokenizer(options.model)
         end, stream = model.config["eos_token_id"], DecodeStream(skip_special_tokens=True)
-        text = options.prompt.encode(errors="surrogateescape").decode(
-            errors="replace"
-        )  # It may not be UTF-8.
+        # A command line need not be valid UTF-8.
+        text = options.prompt.encode(errors="surrogateescape").decode(errors="replace")
         prompt = tokenizer.encode(text).ids or [end]
         for token in model.generate(prompt, options.tokens, options.temperature, options.top):
             if token == end:

@@ -211,11 +211,8 @@ def sample(
     """
     zero, count = ag.zeros((), dtype=position.dtype), warmup + draws
     moments = no_moments = Moments(zero, ag.zeros_like(position), ag.zeros_like(position))
-    point, averaging, inverse_mass = (
-        point_at(log_density, position),
-        Averaging.starting(zero),
-        ag.ones_like(position),
-    )
+    point = point_at(log_density, position)
+    averaging, inverse_mass = Averaging.starting(zero), ag.ones_like(position)
     is_in_window, ends_window = (ag.asarray(np.pad(flags, (0, draws))) for flags in windows(warmup))
     record = Draw(*(ag.zeros((count, *x.shape), x.dtype) for x in (position, ag.asarray(0), zero, zero > 0)))
     for i, own_key in enumerate(ag.random.split(key, count)):
@@ -228,9 +225,6 @@ def sample(
         if is_in_window[i]:
             moments = moments.updated(point.position)
         if ends_window[i]:
-            averaging, moments, inverse_mass = (
-                Averaging.starting(averaging.average),
-                no_moments,
-                moments.variance(),
-            )
+            averaging, inverse_mass = Averaging.starting(averaging.average), moments.variance()
+            moments = no_moments
     return record

@@ -43,9 +43,9 @@ PICKLE_VERSION = 1
 _SETTINGS = int, float, str, type(None)
 _IN_A_SET = "{...}"  # the key of each item of a set, which has no order to number them by
 # The ids of the modules whose `train` is running. It stops the recursion if a child refers to its parent.
-_in_train: ContextVar[tuple[int, ...]] = ContextVar("switching", default=())
-# A write to a list or a dict cannot be seen as it happens. So this has the Variables that the containers of a
-# module held when they were last seen: by the module's id, the attribute and the path, an `_id` and a shape.
+_in_train: ContextVar[tuple[int, ...]] = ContextVar("in_train", default=())
+# A write to a list or a dict cannot be seen as it happens. So this has the Variables that the containers of
+# each module held when last seen: `_contained[id(module)][attribute][path]` is a Variable's `_id` and shape.
 _contained: dict[int, dict[str, dict[str, tuple[int, Shape]]]] = {}
 
 

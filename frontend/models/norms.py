@@ -239,10 +239,8 @@ class GroupNorm(Layer):
         *,
         bias: bool = True,
     ) -> None:
-        self.num_groups, self.num_channels = (
-            as_size("num_groups", num_groups, 1),
-            as_size("num_channels", num_channels),
-        )
+        self.num_groups = as_size("num_groups", num_groups, 1)
+        self.num_channels = as_size("num_channels", num_channels)
         self.eps, self.affine = eps, affine
         if num_channels % num_groups:
             raise ValueError(f"{num_groups} groups must divide {num_channels} channels")

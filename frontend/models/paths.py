@@ -19,7 +19,7 @@ from agog.runtime.context import context
 from agog.runtime.python.frames import Frame
 from agog.runtime.python.instructions import variable_names
 
-MOST_FRAMES = 8  # of the user's, in which to look for a name
+MOST_FRAMES = 8  # how many of the user's frames are searched for a name
 SAMPLE, MOST_NESTED = 8, 3  # A container counts only if a module is among its first items, or theirs.
 
 Paths: TypeAlias = dict[int, tuple[weakref.ref[Any], str]]  # by the id of the module
@@ -44,7 +44,7 @@ def _is_module(x: Any) -> bool:
 
 
 def _children(x: Any) -> Iterable[tuple[Any, Any]]:
-    """This runs none of the user's code, which a trace would take for that of its body."""
+    """The items of a module or a container. It runs no code of the user's, since a trace would observe it."""
     cls = type(x)
     if _is_module(x) or issubclass(cls, dict):
         return dict.items(x if issubclass(cls, dict) else object.__getattribute__(x, "__dict__"))
@@ -60,7 +60,7 @@ def _leads_to_module(x: Any, depth: int = MOST_NESTED) -> bool:
 
 
 def _modules(path: str, x: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """Those in `x`, each under the first of its paths."""
+    """The modules in `x`, each under the first of its paths."""
     if id(x) not in seen and _leads_to_module(x):
         seen.add(id(x))
         if _is_module(x):

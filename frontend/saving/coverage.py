@@ -1,7 +1,7 @@
 """Finds the graphs that together serve every size of a function whose specs have None.
 
 First it finds which of the None sizes must be equal: each such *group* gets one symbol. A *point* has a size
-for each group. The graph for a point serves a `Region` around it. The search then changes one size of that
+for each group. The graph for a point serves a `Domain` around it. The search then changes one size of that
 point at a time, and traces again wherever no graph serves the result.
 """
 
@@ -39,10 +39,10 @@ _ON_ARRAYS: dict[str, Callable[..., Any]] = {
 }
 
 Point = tuple[int, ...]
-Groups = list[list[int]]  # Each None size goes by its number.
+Groups = list[list[int]]  # The None sizes are numbered in order, and a group lists some of those numbers.
 
 
-class Region:
+class Domain:
     """The points that a trace serves. `sizes` has an int or a symbol for each group."""
 
     def __init__(self, sizes: Sequence[Any]) -> None:
@@ -59,7 +59,7 @@ class Region:
             yield from (abs(x) for x in numbers if abs(x) < HUGE - 1)
 
     def holds(self, points: Any) -> Any:
-        """Whether it has each column of `points`."""
+        """For each point, which is a column of `points`, whether it is in the domain."""
         return ~self.failed_tests(points).any(0)
 
     def failed_tests(self, points: Any) -> Any:
@@ -84,7 +84,7 @@ class Outcome(NamedTuple):
     `causes` has, for each group, why the trace serves only some of its sizes: a problem and a location.
     """
 
-    region: Region
+    domain: Domain
     graph: Any = None
     error: Exception | None = None
     causes: Sequence[tuple[str, object]] = ()
@@ -137,10 +137,8 @@ def _split(tracer: Tracer, groups: Groups, point: Point) -> tuple[Groups, Point]
         firsts = [tuple(group[1:])] if len(group) > 1 else []
         for part in dict.fromkeys([*firsts, *itertools.islice(parts, MAX_SPLITS)]):
             finer = [*groups[:at], [x for x in group if x not in part], *groups[at + 1 :], list(part)]
-            size, other = (
-                point[at],
-                next(x for x in itertools.count(2 * point[at], point[at]) if x not in point),
-            )
+            size = point[at]
+            other = next(x for x in itertools.count(2 * size, size) if x not in point)
             for moved in (*point, other), (*point[:at], other, *point[at + 1 :], size):
                 if tracer.error_for(finer, moved) is None:
                     return finer, moved
@@ -148,6 +146,8 @@ def _split(tracer: Tracer, groups: Groups, point: Point) -> tuple[Groups, Point]
 
 
 class _Search:
+    """Starts from one point, and traces around each point that works until it finds no new domain."""
+
     def __init__(self, tracer: Tracer, groups: Groups) -> None:
         self._tracer, self._groups = tracer, groups
         self._found: list[tuple[Point, Outcome]] = []
@@ -159,9 +159,9 @@ class _Search:
             raise error
         for point, outcome in self._found:  # It grows meanwhile.
             for at in range(len(point)):
-                self._vary(point, at, outcome.region)
+                self._vary(point, at, outcome.domain)
         for at in range(len(first)):
-            if not any(type(outcome.region.sizes[at]) is Size for _, outcome in self._found):
+            if not any(type(outcome.domain.sizes[at]) is Size for _, outcome in self._found):
                 problem = f"works only for a few values of {self._label(at)}, such as {first[at]}"
                 raise self._tracer.refusal(problem, self._found[0][1].causes[at][1])
         return [outcome.graph for _, outcome in self._found]
@@ -169,21 +169,22 @@ class _Search:
     def _label(self, at: int) -> str:
         return self._tracer.labels[self._groups[at][0]]
 
-    def _vary(self, point: Point, at: int, region: Region) -> None:
+    def _vary(self, point: Point, at: int, domain: Domain) -> None:
         """Trace the points that differ from this one in one size, and that no graph serves."""
-        marks = [*region.landmarks(), *(1 << power for power in range(12, 31))]
+        marks = [*domain.landmarks(), *(1 << power for power in range(12, 31))]
         values = np.unique([*range(_DENSE), *(max(x + step, 0) for x in marks for step in (-1, 0, 1))])
         points = np.array([values if each == at else np.full_like(values, x) for each, x in enumerate(point)])
-        failed = region.failed_tests(points)
-        is_served = np.any([other.region.holds(points) for _, other in self._found], axis=0)
+        failed = domain.failed_tests(points)
+        is_served = np.any([other.domain.holds(points) for _, other in self._found], axis=0)
         # A point that fails few tests is the likeliest to work, as 8 is if a size must be a multiple of 8.
         order = np.lexsort([abs(values - point[at]), failed.sum(0)])
         for row in failed:
             is_open, failures = row & ~is_served, 0
             while failures < MAX_FAILURES and (indices := order[is_open[order]]).size:
+                # After a trace that raised, skip ahead, since its neighbours are likely to raise too.
                 chosen = indices[min(len(indices) // 2, 9 * failures**3)]
                 outcome = self._trace(tuple(points[:, chosen].tolist()))
-                is_inside = outcome.region.holds(points)
+                is_inside = outcome.domain.holds(points)
                 is_open &= ~is_inside
                 is_open[chosen] = False
                 if outcome.error is None:
@@ -194,7 +195,7 @@ class _Search:
         for other in (x for each, x in enumerate(point) if each != at and x > 1):
             for size in other - 1, other, other + 1, 2 * other, other // 2:
                 near = np.array([*point[:at], size, *point[at + 1 :]])[:, None]
-                if not any(each.region.holds(near)[0] for _, each in self._found):
+                if not any(each.domain.holds(near)[0] for _, each in self._found):
                     self._trace(tuple(near[:, 0].tolist()))
 
     def _trace(self, point: Point) -> Outcome:
@@ -206,7 +207,7 @@ class _Search:
         return self._tried[point]
 
     def _check_limits(self, outcome: Outcome) -> None:
-        for at, size in enumerate(outcome.region.sizes):
+        for at, size in enumerate(outcome.domain.sizes):
             if type(size) is not Size and size > 1:
                 self._pins[at].add(size)
                 if len(self._pins[at]) > MAX_PINS:

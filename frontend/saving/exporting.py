@@ -68,7 +68,10 @@ def export(f: Callable[..., Any], specs: Sequence[Any]) -> SavedFunction:
 
 
 def _with_shared_captures(traces: Sequence[Traced], owner: Any) -> tuple[list[Graph], list[Capture]]:
-    """The graphs, each of which takes the captures of all, and those captures."""
+    """Give all the graphs one list of captures. Returns the new graphs, and that list.
+
+    A constant that the function makes anew in each trace is matched by its contents, and so stored once.
+    """
     captured = [each.run.trace.captures() for each in traces]
     distinct = {id(x): x for each in captured for x in each}
     labels = {at: x for each in reversed(traces) for at, x in _labels(owner, each.run).items()}
@@ -90,7 +93,7 @@ def _with_shared_captures(traces: Sequence[Traced], owner: Any) -> tuple[list[Gr
 
 
 def _parameter_names(name: str, f: Callable[..., Any], count: int) -> list[str]:
-    """Those of the first `count` parameters. The items of `*args` are named args_0, args_1 and so on."""
+    """The names of the first `count` parameters. The items of `*args` are args_0, args_1 and so on."""
     try:
         signature = inspect.signature(f)
     except ValueError:

@@ -35,7 +35,7 @@ VERSION_KEY, IR_KEY, INTERFACE_KEY, CHECKSUM_KEY = "agog_function", "ir", "inter
 
 # The roles of captures. A buffer is a Variable that is not trainable. The global random stream has no
 # elements in a file, since a loaded function draws from that of its own process.
-CONSTANT, PARAMETER, BUFFER, STREAM = ROLES = "constant", "parameter", "buffer", "random"
+CONSTANT, PARAMETER, BUFFER, STREAM = "constant", "parameter", "buffer", "random"
 
 Bytes = np.ndarray[Any, Any]
 _Stored = Mapping[str, tuple[TensorType, Bytes]]

@@ -37,9 +37,8 @@ from agog.runtime.native.structs import Role
 def load(saved: SavedFunction) -> LoadedFunction:
     with context.scope(UNSEEN):
         captures = tuple(map(_restored, saved.captures))
-    emptied = [
-        x._replace(data=np.empty(0, np.uint8)) for x in saved.captures
-    ]  # A written Variable frees its.
+    # Only the tensors keep the bytes, so that those of a Variable are freed once it is written.
+    emptied = [x._replace(data=np.empty(0, np.uint8)) for x in saved.captures]
     return LoadedFunction(dataclasses.replace(saved, captures=emptied), captures)
 
 
@@ -136,7 +135,11 @@ class LoadedFunction(Callee):
         return program(leaves, functools.partial(self._offer, args, kwargs, order))
 
     def _program_for(self, leaves: Sequence[Array], paths: Sequence[str]) -> Program:
-        """It is chosen by the sizes at hand, so that a trace around the call gets only its guards."""
+        """The first program that serves these sizes.
+
+        In a trace with symbolic sizes, it is chosen by their values in this call. So the trace gets the
+        guards of that program, and none from those that were passed over.
+        """
         shapes = [x._spec.type.shape for x in leaves]
         specs = [
             TensorSpec(list(map(example_of, shape)), x.dtype) for x, shape in zip(leaves, shapes, strict=True)
@@ -164,6 +167,7 @@ class LoadedFunction(Callee):
     def _offer(
         self, args: Sequence[Any], kwargs: dict[str, Any], order: list[int], entry: DispatchEntry
     ) -> None:
+        """Add the call to the dispatch cache, with its leaves in the order of the graph's inputs."""
         entry.inputs = [*order, *range(len(order), len(entry.inputs))]
         self._remember(args, kwargs, entry)
 
@@ -204,7 +208,7 @@ class LoadedFunction(Callee):
         return new
 
     def _check_variables(self) -> None:
-        """A module that holds one of them may have converted it in place."""
+        """Raise if a Variable has changed its type, as it does under `to` of a module that holds it."""
         for entry, x in zip(self._saved.captures, self._captures, strict=True):
             if x._spec.type != entry.type:
                 raise TypeError(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import pinned, with_numbers
 from agog.frontend.errors import TraceError
-from agog.frontend.saving.coverage import Groups, Outcome, Point, Region
+from agog.frontend.saving.coverage import Domain, Groups, Outcome, Point
 from agog.frontend.saving.portability import portable, refusal
 from agog.frontend.sizes.floats import SavedSymbols
 from agog.frontend.sizes.staged import CallSizes
@@ -48,7 +48,11 @@ class _Guards(dict[int, Size]):
 
 
 class _GroupSizes(CallSizes):
-    """`sizes` has a symbol or an int for each group. `open_axes` has the groups of a spec's axes, by id."""
+    """The sizes of one trace, in which the axes of a group share a symbol.
+
+    `sizes` has that symbol for each group, or an int for a size of 0 or 1. `open_axes` maps the id of a spec
+    to the group of each of its None axes.
+    """
 
     def __init__(self, leaves: Sequence[Any], open_axes: dict[int, dict[int, int]], point: Point) -> None:
         self.symbols = SavedSymbols()
@@ -136,10 +140,10 @@ class OpenTracer:
             outcome = self._symbolic(run, results, made[-1])
         except Exception as error:  # If the function is at fault, a trace for these very sizes raises too.
             if isinstance(fixed := self._fixed(groups, point), Exception):
-                return Outcome(Region(made[-1].sizes if made else point), error=fixed)
+                return Outcome(Domain(made[-1].sizes if made else point), error=fixed)
             causes = [(f"cannot be traced for any size ({error})", None)] * len(point)
             traced = Traced(fixed[0], portable(fixed[0].trace.graph), fixed[1])
-            outcome = Outcome(Region(point), traced, causes=causes)
+            outcome = Outcome(Domain(point), traced, causes=causes)
         self._results = self._results or [outcome.graph.results]
         if outcome.graph.results != self._results[0]:
             problem = "has a result that is no tensor, and that depends on a size which is None"
@@ -156,5 +160,5 @@ class OpenTracer:
         if not sizes.are_pinned:  # The guards that count are those of the graph as it will be loaded.
             validate_input(graph := parse(to_text(graph, locations=True)))
         places = (sizes.places[at] for at in range(len(sizes.sizes)))
-        region = Region([graph.inputs[number].shape[axis] for number, axis in places])
-        return Outcome(region, Traced(run, graph, results), causes=sizes.causes())
+        domain = Domain([graph.inputs[number].shape[axis] for number, axis in places])
+        return Outcome(domain, Traced(run, graph, results), causes=sizes.causes())

@@ -76,8 +76,10 @@ def _rule_in_reach(graph: Graph, outputs: Iterable[Value]) -> Operation | None:
 
 
 def _without_rules_and_folders(graph: Graph) -> Graph:
-    """Drop the rules that no gradient reaches. Locations keep only their files' names, since a saved function
-    is passed on to others."""
+    """Drop the custom gradients, which no gradient reaches, and the folders in locations.
+
+    A saved function is passed on to others, and should not show them the paths on this machine.
+    """
 
     def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
         if op.primitive is ops.custom_gradient:

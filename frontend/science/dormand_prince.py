@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from agog.ir import TensorType, Value, ops
-from agog.ir.dtypes import f32, f64
+from agog.ir.dtypes import DType, f32, f64
 from agog.passes.control_builders import Values, emit_while, repeat_while, row, with_row
 
 # Gives the slope of a state at a time of the clock.
@@ -38,8 +38,10 @@ ERROR = 71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 4
 def _bulge_weights() -> list[float]:
     """The weights of the slopes in `b`, where `b (θ (1 - θ))²` raises the cubic through a step to order 4.
 
-    The cubic is exact for the trees of up to 3 nodes, and falls short by just that shape over the density
-    of each tree of 4. That leaves a multiple of `ERROR` free, which goes to the trees of 5 at the middle.
+    They come from Butcher's order conditions, of which there is one for each rooted tree. The cubic Hermite
+    interpolant meets those of up to 3 nodes. It misses that of a tree of 4 nodes by `(θ (1 - θ))²` over the
+    tree's density, which fixes the weights up to a multiple of `ERROR`. That multiple is chosen by least
+    squares, for the trees of 5 nodes at θ = 1/2.
     """
     a, c = np.array([(*x, *[0] * (7 - len(x))) for x in ((), *STAGES)]), np.array((0, *NODES))
     low, fourth = [c**0, c, c**2, a @ c], [c**3, c * (a @ c), a @ c**2, a @ a @ c]
@@ -55,9 +57,10 @@ def _bulge_weights() -> list[float]:
 
 BULGE = _bulge_weights()
 GOLDEN = (math.sqrt(5) - 1) / 2
-FIRST_STEP = 1e-6  # It grows tenfold with each step, and a small start overlooks nothing.
+FIRST_STEP = 1e-6  # It is small so as not to pass over anything, and steps can grow tenfold each time.
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0
-PROBE_SLACK = 10.0  # So the probe seldom shortens the steps of a solution that moves as fast as it does.
+# A tangent may be this much less accurate than the state, so that it seldom shortens steps needlessly.
+TANGENT_SLACK = 10.0
 
 
 class Limits(NamedTuple):
@@ -69,10 +72,13 @@ class Limits(NamedTuple):
     hmax: Value
 
 
-class Probe(NamedTuple):
-    """A tangent of the state. `field` gives the slopes of the state and the tangent together.
+class Sensitivity(NamedTuple):
+    """A tangent of the state, which is integrated beside it only so that the steps suit derivatives too.
 
-    `gauge` is 1, and each of its own tangents has the size of the direction that it is for.
+    `field` gives the slopes of the state and the tangent together, and `start` is the first tangent.
+
+    `gauge` scales the absolute tolerance of higher derivatives. Its value is 1, and under a JVP its tangent
+    is about as large as the JVP's direction. So the steps do not depend on how long that direction is.
     """
 
     field: Field
@@ -81,12 +87,13 @@ class Probe(NamedTuple):
 
 
 class Monitor(Protocol):
-    """Keeps some flags about the steps that are taken."""
+    """Sees each accepted step, and keeps flags that the solver's loop carries for it."""
 
-    def first(self) -> Values: ...
+    def first(self) -> Values:
+        """The flags before any step."""
 
     def next(self, flags: Values, start: Values, change: Values) -> Values:
-        """`start` is the state followed by the clock, and `change` is what the step adds to them."""
+        """The flags after a step. `start` has the state and the clock, to which the step adds `change`."""
 
 
 class Step(NamedTuple):
@@ -97,13 +104,16 @@ class Step(NamedTuple):
     bulge: Values
 
 
-def spread(scalar: Value, like: Value) -> Value:
-    return ops.stretched(
-        scalar if scalar.dtype is like.dtype else ops.convert(scalar, dtype=like.dtype), like.shape
-    )
+def as_dtype(x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else ops.convert(x, dtype=dtype)
 
 
-def constants(values: Values) -> Values:
+def broadcast(scalar: Value, like: Value) -> Value:
+    """The scalar, with the dtype and the shape of `like`."""
+    return ops.stretched(as_dtype(scalar, like.dtype), like.shape)
+
+
+def detached(values: Values) -> Values:
     return [ops.stop_gradient(x) if x.dtype.is_inexact else x for x in values]
 
 
@@ -134,7 +144,7 @@ def largest(x: Value) -> Value:
 
 def _step(field: Field, clock: Value, size: Value, state: Values, slope: Values) -> tuple[Step, Values]:
     """One step, and the estimate of its error."""
-    slopes, sizes = [slope], [spread(size, x) for x in state]
+    slopes, sizes = [slope], [broadcast(size, x) for x in state]
 
     def change(weights: Sequence[float], start: Values | None = None) -> Values:
         def total(at: int) -> Value:
@@ -152,8 +162,14 @@ def _step(field: Field, clock: Value, size: Value, state: Values, slope: Values)
     return Step(rise, slopes[-1], change(BULGE)), change(ERROR)
 
 
-def _error_ratio(before: Values, after: Values, errors: Values, limits: Limits, probe: Probe | None) -> Value:
-    """The largest error over its tolerance, or NaN if the state is not finite."""
+def _error_ratio(
+    before: Values, after: Values, errors: Values, limits: Limits, sensitivity: Sensitivity | None
+) -> Value:
+    """The largest error over its tolerance, or NaN if the state is not finite.
+
+    The state is judged element by element. A tangent, which follows it in these lists, is judged against
+    its largest element.
+    """
     ratios = [ops.constant(type=TensorType(f32, ()), value=0.0)]
     for at, (old, new, error) in enumerate(zip(before, after, errors, strict=True)):
         if not old.type.size:
@@ -161,15 +177,15 @@ def _error_ratio(before: Values, after: Values, errors: Values, limits: Limits, 
         info = np.finfo(old.dtype.dtype)
         rtol, atol = ops.maximum(limits.rtol, 4 * float(info.eps)), ops.maximum(limits.atol, float(info.tiny))
         size = ops.maximum(ops.absolute(old), ops.absolute(new))
-        if probe is None or at < len(probe.start):
-            found = ops.absolute(error) / (spread(atol, size) + spread(rtol, size) * size) + size * 0.0
+        if sensitivity is None or at < len(sensitivity.start):
+            found = ops.absolute(error) / (broadcast(atol, size) + broadcast(rtol, size) * size) + size * 0.0
         else:
-            floor = spread(ops.maximum(atol, rtol) * probe.gauge, new)
-            higher = largest(ops.tangent_error(error, new, floor, spread(rtol, new)))
+            floor = broadcast(ops.maximum(atol, rtol) * sensitivity.gauge, new)
+            higher = largest(ops.tangent_error(error, new, floor, broadcast(rtol, new)))
             first = largest(ops.absolute(error)) / (
-                spread(atol, higher) + spread(rtol, higher) * largest(size)
+                broadcast(atol, higher) + broadcast(rtol, higher) * largest(size)
             )
-            found = ops.maximum(first, higher) / PROBE_SLACK
+            found = ops.maximum(first, higher) / TANGENT_SLACK
         ratios.append(ops.convert(largest(found), dtype=f32))
     return ops.stop_gradient(functools.reduce(ops.maximum, ratios))
 
@@ -182,24 +198,25 @@ def _accepted_step(
     left: Value,
     now: Sequence[Values],
     limits: Limits,
-    probe: Probe | None,
+    sensitivity: Sensitivity | None,
 ) -> tuple[Values, Step]:
     """Try steps from the state and slope `now`, until one is accurate enough or no attempt is `left`.
 
-    Returns whether one was, its size, the size to try next and the attempts left; and the step.
+    `wish` is the size to try first. Returns `(is_accepted, size, next wish, attempts left)`, and the step.
     """
 
     def attempt(carried: Values) -> Values:
-        size, left = ops.minimum(ops.minimum(carried[3], limits.hmax), end - clock), carried[4] - 1.0
+        _, _, _, wish, left = carried[:5]  # The first three are: try again, is accepted, last size.
+        size, left = ops.minimum(ops.minimum(wish, limits.hmax), end - clock), left - 1.0
         step, errors = _step(field, clock, size, *now)
-        ratio = _error_ratio(now[0], _sum(now[0], step.rise), errors, limits, probe)
+        ratio = _error_ratio(now[0], _sum(now[0], step.rise), errors, limits, sensitivity)
         is_possible = ops.bitwise_and(ops.less(clock, clock + size), ops.less_equal(0.0, left))
         is_accurate = ops.less_equal(ratio, 1.0)
         # The error goes as the fifth power of the size. A fourth root does as well, in far less time.
         factor = ops.minimum(SAFETY / ops.sqrt(ops.sqrt(ratio)), MOST_FACTOR)
         factor = ops.select(ops.less(LEAST_FACTOR, factor), factor, LEAST_FACTOR)  # also for NaN
         flags = (ops.bitwise_and(is_possible, x) for x in (ops.invert(is_accurate), is_accurate))
-        return *flags, size, size * spread(factor, size), left, *step.rise, *step.slope, *step.bulge
+        return *flags, size, size * broadcast(factor, size), left, *step.rise, *step.slope, *step.bulge
 
     true = ops.constant(type=ops.FLAG, value=True)
     last = emit_while([true, true, wish, wish, left, *map(ops.zeros_like, [*now[0]] * 3)], attempt)
@@ -207,9 +224,10 @@ def _accepted_step(
 
 
 def _interpolated(state: Values, slope: Values, step: Step, size: Value, fraction: Value) -> Values:
+    """The dense output: the state after this fraction of a step."""
     found = []
     for old, first, rise, last, bulge in zip(state, slope, *step, strict=True):
-        h, ahead = spread(size, old), spread(fraction, old)
+        h, ahead = broadcast(size, old), broadcast(fraction, old)
         behind = 1.0 - ahead
         bend = (h * first - rise) * behind + (rise - h * last) * ahead + bulge * (ahead * behind)
         found.append(old + (rise + bend * behind) * ahead)
@@ -233,43 +251,52 @@ def _filled(
 
 
 def integrate(
-    field: Field, start: Values, times: Value, limits: Limits, monitor: Monitor, probe: Probe | None = None
+    field: Field,
+    start: Values,
+    times: Value,
+    limits: Limits,
+    monitor: Monitor,
+    sensitivity: Sensitivity | None = None,
 ) -> tuple[Values, Values]:
     """The state at each of the `times` of the clock, or NaN from where it fails; and the monitor's flags.
 
-    With a `probe`, the result is for its derivatives. The steps are then chosen for the accuracy of that
-    tangent too, and each accepted one is taken again, so that no derivative meets a rejected step.
+    Pass a `sensitivity` if the result is to be differentiated. The steps then keep its tangent accurate too,
+    and each accepted step is computed a second time, so that no derivative passes through a rejected one.
     """
     count, own = times.shape[0], len(start)
     end = ops.stop_gradient(row(times, ops.index_constant(count - 1)))
     zero, flags = ops.zeros_like(end), monitor.first()
-    head = 5 + len(flags)  # Of what the loop carries, the rest are groups like the state.
+    # The loop carries five scalars and the flags. Then come lists as long as the state: the result's rows,
+    # the state, its slope, what rounding has dropped from it, and any tangent with its slope.
+    head = 5 + len(flags)
 
     def advance(carried: Values) -> Values:
         _, filled, clock, wish, left = carried[:5]
         flags, (rows, state, slope, dropped, *tangent) = carried[5:head], _groups(carried[head:], own)
         trial, now = field, [state, slope]
-        if probe is not None:
-            trial, now = probe.field, [[*x, *y] for x, y in zip(now, tangent, strict=True)]
-        (is_taken, size, wish, left), step = _accepted_step(trial, clock, end, wish, left, now, limits, probe)
+        if sensitivity is not None:
+            trial, now = sensitivity.field, [[*x, *y] for x, y in zip(now, tangent, strict=True)]
+        (is_taken, size, wish, left), step = _accepted_step(
+            trial, clock, end, wish, left, now, limits, sensitivity
+        )
         following = []
-        if probe is not None:
+        if sensitivity is not None:
             following = [*_sum(tangent[0], step.rise[own:]), *step.slope[own:]]
             step, _ = _step(field, clock, size, state, slope)
-        flags = monitor.next(flags, constants([*state, clock]), constants([*step.rise, size]))
-        # A failure fills the rest with NaN here, since a loop for derivatives may fail where no other does.
+        flags = monitor.next(flags, detached([*state, clock]), detached([*step.rise, size]))
+        # A failure multiplies the remaining rows by NaN, so that their derivatives are NaN as well.
         factor = ops.select(is_taken, 1.0, zero + math.nan)
         reached = ops.select(ops.less(size * factor, end - clock), clock + size, end)
 
         def state_at(time: Value) -> Values:
             found = _interpolated(state, slope, step, size, (time - clock) / size)
-            return [x * spread(factor, x) for x in found]
+            return [x * broadcast(factor, x) for x in found]
 
         at, *rows = _filled(rows, filled, times, reached, state_at)
         # Kahan's summation, or in float32 a slow element would stand still while a fast one sets the steps.
         rise = _sum(step.rise, dropped)
         new = _sum(state, rise)
-        dropped = constants([x - (after - before) for x, after, before in zip(rise, new, state, strict=True)])
+        dropped = detached([x - (after - before) for x, after, before in zip(rise, new, state, strict=True)])
         left = ops.select(ops.less(filled, at), limits.mxstep, left)
         return (
             ops.less(at, count),
@@ -287,8 +314,8 @@ def integrate(
 
     slope, rows = field(start, zero), [ops.stretched(x, (count, *x.shape)) for x in start]
     tangent = []
-    if probe is not None:
-        tangent = [*probe.start, *probe.field([*start, *probe.start], zero)[own:]]
+    if sensitivity is not None:
+        tangent = [*sensitivity.start, *sensitivity.field([*start, *sensitivity.start], zero)[own:]]
         # If all the times are equal there is no step, but they still have derivatives.
         drifts = (_by_rows(times, x) * ops.stretched(k, x.shape) for x, k in zip(rows, slope, strict=True))
         rows = _sum(rows, list(drifts))
@@ -299,4 +326,5 @@ def integrate(
 
 
 def _by_rows(x: Value, like: Value) -> Value:
+    """Broadcast a vector along the first axis of `like`."""
     return ops.spread(ops.convert(x, dtype=like.dtype), like.shape, tuple(range(1, len(like.shape))))

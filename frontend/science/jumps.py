@@ -1,8 +1,12 @@
 """Finds where a solution crosses a jump in its field, and which inputs of the field could move that jump.
 
-The derivative of a solver's steps holds each jump still, and so is wrong in those inputs. A jump can only be
-at a *switch*: an op such as `less` or `floor`, whose result, its *side*, is constant between its changes.
-Most switches are harmless, as in `where(y > 0, y, 0)`, so only the values of the field can tell.
+Differentiating a solver's steps treats the place of each jump as fixed. So for `where(t < start, a, b)` the
+derivatives in `a` and `b` are right, but that in `start` would be 0, and `odeint` raises an error instead.
+
+A jump can only come from a *switch*: an op such as `less` or `floor`, whose result, its *side*, is piecewise
+constant. Many switches cause no jump, as in `where(y > 0, y, 0)`. So when a side changes during a step, the
+change is located by bisection, and the field is evaluated on both sides of it.
+
 A kink in the field is a jump in its tangent, and spoils second derivatives in the same way.
 """
 
@@ -14,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agog.frontend.science.dormand_prince import Field, checksum, largest, spread
+from agog.frontend.science.dormand_prince import Field, broadcast, checksum, largest
 from agog.frontend.science.real_parts import real_parts
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.dtypes import f64
@@ -23,8 +27,8 @@ from agog.passes.analysis import activity
 from agog.passes.control_builders import Values, emit_cond, emit_for, region, types_of
 from agog.passes.optimize.inline import inline
 
-HALVINGS = 24  # of a step, to bracket a switch
-REACH = 8  # The field jumps if it changes more in the bracket than in this many times its width on each side.
+HALVINGS = 24  # A step is bisected this many times, to bracket the point where a side changes.
+REACH = 8  # The field's change in that bracket is compared with that over this many widths on each side.
 
 # The switches that give floats, and the side of each. Any op that makes integers or bools is a switch too.
 _SIDES: dict[Primitive, Callable[..., Value]] = {
@@ -36,7 +40,10 @@ _SIDES: dict[Primitive, Callable[..., Value]] = {
 
 
 class Switches:
-    """Those of a graph, in `groups`. Each group is the positions of the inputs that move its switches."""
+    """The switches of a graph, grouped by the inputs that they depend on.
+
+    Each of the `groups` is a tuple with the positions of those inputs.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._movers = graph, dict[Operation, tuple[int, ...]]()
@@ -44,6 +51,7 @@ class Switches:
         self.groups = sorted(set(self._movers.values()))
 
     def _find(self, graph: Graph, sources: Sequence[Values]) -> None:
+        """`sources` has, for each input of the outermost graph, the inputs of this one that depend on it."""
         active = [activity.active_values(each, graph.ops) for each in sources]
         for op in graph.ops:
             moved = [activity.numbers_in(op.operands, each) for each in active]
@@ -62,6 +70,7 @@ class Switches:
         return self._emit(self.graph, arguments, zeros)[1]
 
     def _emit(self, graph: Graph, arguments: Values, earlier: Values) -> tuple[Values, Values]:
+        """Inline a graph. Returns its outputs, and the `earlier` checksums with its own sides added."""
         sums, count = list(earlier), len(earlier)
 
         def visit(op: Operation, operands: Values) -> Values | None:
@@ -71,7 +80,7 @@ class Switches:
                 sums[self.groups.index(self._movers[op])] += ops.select(ops.equal(total, total), total, 0.0)
             if op.primitive.kind is not Kind.CONTROL:
                 return None
-            # The checksums follow what a loop carries, or the flag of a branch.
+            # The checksums pass through a region as extra inputs, after a loop's carry or a branch's flag.
             carried = ops.carried(op)
             at = max(carried, op.primitive is ops.cond)
 
@@ -91,8 +100,11 @@ class Switches:
         return inline(graph, arguments, visit=visit), sums
 
 
-class Watch(NamedTuple):
-    """Looks for the jumps of a graph. `arguments` gives its inputs for a state and a clock."""
+class JumpMonitor(NamedTuple):
+    """The solver's `Monitor` for the jumps of a graph.
+
+    A *point* is a state followed by a clock. `arguments` gives the graph's inputs for those two.
+    """
 
     switches: Switches
     arguments: Field
@@ -108,13 +120,12 @@ class Watch(NamedTuple):
         return [ops.constant(type=ops.FLAG, value=False) for _ in self.switches.groups]
 
     def next(self, flags: Values, start: Values, change: Values) -> Values:
-        """For each group, whether it has made the field jump so far. A step is taken as a straight line."""
-
+        """For each group, whether it has made the field jump so far. A step counts as a straight line."""
         if not flags:
             return ()
 
         def point(fraction: Value) -> Values:
-            return [x + by * spread(fraction, x) for x, by in zip(start, change, strict=True)]
+            return [x + by * broadcast(fraction, x) for x, by in zip(start, change, strict=True)]
 
         def changed(fraction: Value, since: Values) -> Values:
             return list(map(ops.not_equal, since, self._sides(point(fraction))))
@@ -137,9 +148,10 @@ class Watch(NamedTuple):
         return emit_cond(_any(ever), examine, lambda: flags)
 
     def _jumps(self, low: Values, high: Values, change: Values) -> Value:
-        """Whether the field changes more between two close points than it does for some way on each side.
+        """Whether the field changes more from `low` to `high` than over longer intervals before and after.
 
-        That way is many roundings long, and a jump must also be well above the rounding of the field.
+        A continuous field changes less there. Those intervals span many rounding errors of the point, and a
+        jump must also be well above the rounding error of the field.
         """
         epsilon = max(float(np.finfo(x.dtype.dtype).eps) for x in low)
         share = max(REACH / 2**HALVINGS, rounding := epsilon ** (2 / 3))
@@ -151,7 +163,11 @@ class Watch(NamedTuple):
         for a, b, c, d in zip(*(self._values([*x]) for x in (before, low, high, after)), strict=True):
             if a.type.size:
                 smooth = ops.absolute(b - a) + ops.absolute(d - c)
-                noise = spread(least, a) + spread(largest(smooth) / REACH, a) + ops.absolute(b) * epsilon**0.5
+                noise = (
+                    broadcast(least, a)
+                    + broadcast(largest(smooth) / REACH, a)
+                    + ops.absolute(b) * epsilon**0.5
+                )
                 found.append(largest(ops.less(smooth + noise, ops.absolute(c - b))))
         return _any(found)
 

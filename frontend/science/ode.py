@@ -5,8 +5,10 @@ that suit a solution may be far too long for its derivatives, as they are at an 
 come from a second solve, whose steps also keep a tangent in a generic direction accurate. Each of the two is
 compiled only if something uses it.
 
-A higher derivative of a loop is a derivative of its JVP, which has the tangents of that tangent too.
-`ag.tangent_error` makes the steps suit those as well.
+A higher derivative of that loop is taken through its JVP, which carries the tangents of that tangent too. The
+op `ag.tangent_error` then gives their error, so the steps keep those accurate as well.
+
+`jumps.py` finds the derivatives that would be wrong because `f` is discontinuous, and those raise an error.
 """
 
 from __future__ import annotations
@@ -34,14 +36,15 @@ from agog.frontend.ops.promotion import inexact, kind_order, promote_types
 from agog.frontend.science.dormand_prince import (
     Field,
     Limits,
-    Probe,
+    Sensitivity,
+    as_dtype,
+    broadcast,
     checksum,
-    constants,
+    detached,
     integrate,
     irregular,
-    spread,
 )
-from agog.frontend.science.jumps import Switches, Watch
+from agog.frontend.science.jumps import JumpMonitor, Switches
 from agog.frontend.science.real_parts import from_real_parts, real_parts
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import ArrayLike, Tensor
@@ -55,8 +58,8 @@ from agog.passes.rewriting import everywhere, rewrite_graph
 from agog.runtime.context import settings
 from agog.runtime.locations import user_location
 
-_SMALL = 0.01  # A change in proportion to a smaller number would be lost below `atol`.
-_HUGE = 1e30  # It leaves room for sums in float32.
+_SMALL = 0.01  # A smaller input gets a tangent of about 1, since one of its own size could be below `atol`.
+_HUGE = 1e30  # A larger tangent counts as infinite. Sums of smaller ones still fit float32.
 _REFUSALS = {  # by the order of the derivative
     1: "odeint: f jumps at a place that depends on what is being differentiated, and the derivative would "
     "miss that. Solve up to the jump and start again from there, or smooth it. To hold it still, use "
@@ -140,11 +143,11 @@ def odeint(
 
     def build(given: Values, outer: Environment) -> Values:
         options, state, numbers = given[1:5], given[5 : 5 + len(start)], given[5 + len(start) :]
-        wide = [_cast(x, x.dtype.wide) for x in state]
+        wide = [as_dtype(x, x.dtype.wide) for x in state]
         found = _solution(
-            body.graph, wide, given[0], body.arguments(numbers, outer), Limits(*constants(options))
+            body.graph, wide, given[0], body.arguments(numbers, outer), Limits(*detached(options))
         )
-        return [_cast(x, first.dtype) for x, first in zip(found, state, strict=True)]
+        return [as_dtype(x, first.dtype) for x, first in zip(found, state, strict=True)]
 
     results = run("odeint", [body], [clock, *limits, *start, *floats.values()], build, recipe=())
     return tree.unflatten(structure, iter(results))
@@ -189,10 +192,6 @@ def _slopes(state: Any, result: Any) -> list[Any]:
     return [pair.second for pair in pairs]
 
 
-def _cast(x: Value, dtype: DType) -> Value:
-    return x if x.dtype is dtype else ops.convert(x, dtype=dtype)
-
-
 def _require(holds: Value, message: str) -> None:
     fails = ops.convert(ops.invert(holds), dtype=i64)
     ops.check_index(
@@ -201,11 +200,14 @@ def _require(holds: Value, message: str) -> None:
 
 
 def _solution(f: Graph, start: Values, times: Value, parameters: Values, limits: Limits) -> Values:
-    """`f` takes the time, the state and the parameters."""
+    """Emit both solves, and return the values of the first with the derivatives of the second.
+
+    `f` takes the time, the state and the parameters.
+    """
     count, types = times.shape[0], types_of(start)
     first, last = (row(times, ops.index_constant(at)) for at in (0, count - 1))
     sign = ops.select(ops.less(last, first), -1.0, ops.constant(type=first.type, value=1.0))
-    elapsed = (times - spread(first, times)) * spread(sign, times)
+    elapsed = (times - broadcast(first, times)) * broadcast(sign, times)
     earlier = ops.gather(elapsed, ops.positions((count,), 0) - 1)  # The index is clamped.
     is_ordered = ops.bitwise_and(ops.less_equal(earlier, elapsed), ops.less(elapsed, math.inf))
     _require(
@@ -216,42 +218,50 @@ def _solution(f: Graph, start: Values, times: Value, parameters: Values, limits:
         ops.less_equal(0.0, functools.reduce(ops.minimum, limits)),
         "rtol, atol, mxstep and hmax cannot be negative",
     )
-    bounds = constants([ops.minimum(first, last), ops.maximum(first, last)])
+    bounds = detached([ops.minimum(first, last), ops.maximum(first, last)])
 
     def arguments(outer: Values, state: Values, clock: Value) -> Values:
-        """Those of `f`. `outer` has the first time and the parameters."""
+        """The inputs of `f` at a time of the clock. `outer` has the first time and the parameters."""
         time = outer[0] + sign * clock
-        time = ops.stand_in(time, ops.minimum(ops.maximum(time, bounds[0]), bounds[1]))  # despite rounding
-        return _cast(time, f.inputs[0].dtype), *from_real_parts(state, types), *outer[1:]
+        # Rounding must not take it out of the range of the times. Clamping leaves its derivative alone.
+        time = ops.stand_in(time, ops.minimum(ops.maximum(time, bounds[0]), bounds[1]))
+        return as_dtype(time, f.inputs[0].dtype), *from_real_parts(state, types), *outer[1:]
 
     def field(graph: Graph, *outer: Value) -> Field:
         return lambda state, clock: [
-            x * spread(sign, x) for x in real_parts(inline(graph, arguments(outer, state, clock)))
+            x * broadcast(sign, x) for x in real_parts(inline(graph, arguments(outer, state, clock)))
         ]
 
-    state, fixed = real_parts(start), constants([first, *parameters])
+    state, fixed = real_parts(start), detached([first, *parameters])
     plain = everywhere(_without_rules)(quiet := unobservable(f))
     jumps, kinks = (
-        Watch(Switches(x), functools.partial(arguments, fixed), limits.atol)
+        JumpMonitor(Switches(x), functools.partial(arguments, fixed), limits.atol)
         for x in (plain, _differential(plain))
     )
-    # Only second derivatives ask about kinks. So the solve that a gradient does not run looks for those.
+    # Kinks matter only to second derivatives. The first solve looks for them, so a gradient does not pay.
     values, has_kinks = integrate(
-        field(f, *fixed), constants(state), ops.stop_gradient(elapsed), limits, kinks
+        field(f, *fixed), detached(state), ops.stop_gradient(elapsed), limits, kinks
     )
     tangent = _tangent(functools.partial(field, plain, first), state, parameters)
-    probe = Probe(*tangent, _gauge([first, *state, *parameters]))
-    sensitive, has_jumps = integrate(field(quiet, first, *parameters), state, elapsed, limits, jumps, probe)
-    inputs = [first, *from_real_parts(sensitive, types), *parameters]
-    for order, watch, flags in (1, jumps, has_jumps), (2, kinks, has_kinks):
-        for group, is_crossed in zip(watch.switches.groups, flags, strict=True):
+    sensitivity = Sensitivity(*tangent, _gauge([first, *state, *parameters]))
+    differentiable, has_jumps = integrate(
+        field(quiet, first, *parameters), state, elapsed, limits, jumps, sensitivity
+    )
+    inputs = [first, *from_real_parts(differentiable, types), *parameters]
+    for order, monitor, flags in (1, jumps, has_jumps), (2, kinks, has_kinks):
+        for group, is_crossed in zip(monitor.switches.groups, flags, strict=True):
             movers = [inputs[at] for at in group]
-            sensitive = ops.refusing_derivatives(sensitive, movers, is_crossed, _REFUSALS[order], order)
-    return from_real_parts(list(map(ops.stand_in, sensitive, values)), types)
+            differentiable = ops.refusing_derivatives(
+                differentiable, movers, is_crossed, _REFUSALS[order], order
+            )
+    return from_real_parts(list(map(ops.stand_in, differentiable, values)), types)
 
 
 def _without_rules(graph: Graph) -> Graph:
-    """A custom gradient's rule may have no transpose, and must not be traced for a value."""
+    """The graph without its custom gradients, for the tangents that the solver takes for itself.
+
+    A user's rule may have no JVP, and must not run when only the solution is wanted.
+    """
 
     def plain(op: Operation) -> Values | None:
         return op.operands[: len(op.results)] if op.primitive is ops.custom_gradient else None
@@ -260,8 +270,8 @@ def _without_rules(graph: Graph) -> Graph:
 
 
 def _direction(values: Values) -> dict[int, Value]:
-    """A change in every element of the floats and complex numbers among these, by their positions."""
-    moved = {at: x for at, x in enumerate(constants(values)) if x.dtype.is_inexact}
+    """A generic tangent for each inexact value, by its position, with elements about as large as its own."""
+    moved = {at: x for at, x in enumerate(detached(values)) if x.dtype.is_inexact}
     parts = real_parts(list(moved.values()))
     scales = (ops.select(ops.less(ops.absolute(x), _SMALL), 1.0, x) for x in parts)
     sizes = [x * irregular(x.type, number) for number, x in enumerate(scales)]
@@ -291,7 +301,7 @@ def _tangent(field_for: Callable[..., Field], start: Values, parameters: Values)
 
 
 def _gauge(inputs: Values) -> Value:
-    """1, with tangents of every order that are in proportion to those of the inputs."""
-    parts = (_cast(x, f64) for x in real_parts(inputs) if x.dtype.is_float)
+    """`Sensitivity.gauge`: it is `exp(s - stop_gradient(s))`, where `s` is a weighted sum of the inputs."""
+    parts = (as_dtype(x, f64) for x in real_parts(inputs) if x.dtype.is_float)
     first, *rest = (checksum(x, number) for number, x in enumerate(parts))
     return ops.exp(ops.stand_in(sum(rest, first), ops.zeros_like(first)))

@@ -119,14 +119,14 @@ def _solve_transposed(f: Graph, point: Values, given: Values) -> Values:
     """The cotangents of the residuals that give these cotangents to the unknowns."""
     unknowns, types = range(len(given)), types_of(f.outputs)
 
-    def pull(cotangents: Values) -> Values:
+    def vjp(cotangents: Values) -> Values:
         return or_zeros(emit_vjp(f, point, dict(enumerate(cotangents)), unknowns), unknowns, point)
 
     if types == types_of(given) and _is_diagonal(f, len(given)):
-        return [given[0] / pull([ops.constant(type=types[0], value=1.0)])[0]]
+        return [given[0] / vjp([ops.constant(type=types[0], value=1.0)])[0]]
     dtype = f64 if any(x.dtype is f64 for x in real_parts(given)) else f32
     vector = _joined(given, dtype)
-    (jacobian,) = over_unit_vectors(lambda unit: [_joined(pull(_split(unit, types)), dtype)], vector.type)
+    (jacobian,) = over_unit_vectors(lambda unit: [_joined(vjp(_split(unit, types)), dtype)], vector.type)
     solved = ops.solve(ops.matrix_transpose(jacobian), ops.reshaped(vector, (*vector.shape, 1)))
     return _split(ops.reshaped(solved, vector.shape), types)
 

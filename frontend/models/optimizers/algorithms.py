@@ -1,4 +1,4 @@
-"""The optimisers of `ag.optim`. Each checks its settings, and makes of them a rule of rules.py."""
+"""The optimisers of `ag.optim`. Each checks its settings, and turns them into a rule from `rules.py`."""
 
 from __future__ import annotations
 

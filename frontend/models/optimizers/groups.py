@@ -90,12 +90,13 @@ class ParameterGroup(Watched, Versioned, MutableMapping[str, Any]):
         return key in ("params", "lr") or key in self._settings
 
     def get(self, key: str, default: Any = None) -> Any:
-        """`group[key]`, or else the default. A trace would guard on the value that `Mapping.get` gives.
+        """`group[key]`, or else the default.
 
         Example:
             >>> ag.optim.SGD([ag.Variable(1.0)]).param_groups[0].get("name", "unnamed")
             'unnamed'
         """
+        # `Mapping.get` would make a trace guard on the value, and so trace again for each new rate.
         return self[key] if key in self else default  # noqa: SIM401
 
     def __delitem__(self, key: str) -> None:

@@ -183,12 +183,12 @@ class Optimizer(Watched, Versioned):
             f"or one flat list of {sum(sizes)}, not {tree.outline(gradients)}"
         )
 
-    def _named(self, parts_of: Any) -> dict[str, Any]:
+    def _named(self, state_of: Any) -> dict[str, Any]:
         """The state of every group in one dict. The names of the first are those of an optimiser with one."""
         return {
             f"group{at}.{name}" if at else name: x
             for at, group in enumerate(self.param_groups)
-            for name, x in parts_of(group, self._rule(group)).items()
+            for name, x in state_of(group, self._rule(group)).items()
         }
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -231,7 +231,7 @@ class Optimizer(Watched, Versioned):
         super().__setstate__(attributes)
         if "param_groups" in attributes:
             return
-        # Before there were groups, an optimiser had the state of one, and its settings as plain attributes.
+        # In a pickle of agog 0.1.0, the optimiser itself has the state of one group, and its settings.
         own, group = vars(self), ParameterGroup.__new__(ParameterGroup)
         settings = {
             key: own.pop(key) for key in list(own) if isinstance(getattr(type(self), key, 0), property)

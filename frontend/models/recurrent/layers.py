@@ -39,10 +39,8 @@ class _Stack:
     ) -> None:
         self.input_size = as_size("input_size", input_size, 1)
         self.hidden_size = as_size("hidden_size", hidden_size, 1)
-        self.num_layers, self.proj_size = (
-            as_size("num_layers", num_layers, 1),
-            as_size("proj_size", proj_size),
-        )
+        self.num_layers = as_size("num_layers", num_layers, 1)
+        self.proj_size = as_size("proj_size", proj_size)
         self.bias, self.batch_first, self.bidirectional = bool(bias), bool(batch_first), bool(bidirectional)
         self.dropout = as_fraction("dropout", dropout)
         if self.proj_size >= self.hidden_size:

@@ -30,7 +30,7 @@ def add_parameters(layer: Any, suffix: str, make: Initializer, features: int, pr
 
 
 def state_parts(layer: Any, hx: Any) -> tuple[Any, ...]:
-    """The tensors of the state that a user passed. None has none."""
+    """The tensors of the state that a user passed, or `()` for None."""
     if hx is None:
         return ()
     if layer.mode != "LSTM":

@@ -86,7 +86,7 @@ def _scan(
         if is_real is not None:
             following = [_where(row[1], new, old) for new, old in zip(following, state, strict=True)]
             output = _where(row[1], output, ops.zeros_like(output))
-        # A backward pass reads a scan's outputs, where it would compute other elementwise values again.
+        # The activations are outputs too, so that a backward pass reads them and does not recompute them.
         return following, [output, *activations]
 
     sequences = [ops.reshaped(given, (steps, rows, given.shape[1])), *([is_real] if is_real else [])]

@@ -47,10 +47,8 @@ class _Filters:
     ) -> None:
         self.in_channels = as_size("in_channels", in_channels)
         self.out_channels = as_size("out_channels", out_channels)
-        self.kernel_size, self.stride = (
-            self._sizes("kernel_size", kernel_size, 1),
-            self._sizes("stride", stride, 1),
-        )
+        self.kernel_size = self._sizes("kernel_size", kernel_size, 1)
+        self.stride = self._sizes("stride", stride, 1)
         self.dilation, self.groups = self._sizes("dilation", dilation, 1), as_size("groups", groups, 1)
         if in_channels % groups or out_channels % groups:
             raise ValueError(f"{groups} groups must divide both {in_channels} and {out_channels} channels")

@@ -57,9 +57,10 @@ def _log_poisson(distance: Tensor, mean: Tensor) -> Tensor:
 
 
 def propose(u: Tensor, mean: Tensor, p: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """For `u` from -1/2 to 1/2, a count less `floor(mean)`, and the chance to accept it. Poisson has no `p`.
+    """The candidate for a `u` from -1/2 to 1/2, as an offset from `floor(mean)`, and the chance to accept it.
 
-    A binomial probability is proportional to the product of two of Poisson's, for successes and for failures.
+    `p` is None for a Poisson count. A binomial probability is proportional to the product of two Poisson
+    probabilities: that of the successes and that of the failures.
     """
     variance = mean if p is None else mean * (1 - p)
     deviation, fraction = sqrt(variance), mean - floor(mean)

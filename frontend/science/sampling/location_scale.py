@@ -34,10 +34,8 @@ def _family(name: str, standard: Callable[[Tensor], Tensor]) -> Callable[..., Te
         shape: ShapeLike | None,
         dtype: DTypeLike | None,
     ) -> Tensor:
-        chosen, noise = (
-            result_dtype(dtype, loc, scale),
-            Noise(source, advances, draw_shape(shape, loc, scale)),
-        )
+        chosen = result_dtype(dtype, loc, scale)
+        noise = Noise(source, advances, draw_shape(shape, loc, scale))
         return as_tensor(finite(loc) + positive(scale, or_zero=True) * standard(noise.uniform()), chosen)
 
     return draw

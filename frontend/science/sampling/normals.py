@@ -20,7 +20,8 @@ from agog.frontend.science.sampling.rejection import if_any
 from agog.frontend.science.special.normal import ndtr, ndtri
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 
-_FAR, _NARROW = 10.0, 1e-5  # an interval's start and its width, past which the plain inversion does not serve
+# Inverting `ndtr` loses too many digits for an interval that starts this far out, or is this narrow.
+_FAR, _NARROW = 10.0, 1e-5
 
 
 def _hazard(x: Tensor) -> Tensor:

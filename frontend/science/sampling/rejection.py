@@ -23,8 +23,8 @@ from agog.passes.control_builders import emit_cond, emit_while
 
 Tensors: TypeAlias = Sequence[Tensor]
 
-MOST_REPEATED = 64  # elements. For so few, to repeat them all costs less than to pick out the rejected ones.
-CHUNKS = 64  # Rejected elements are retried this fraction of the draw at a time.
+MOST_REPEATED = 64  # Up to this many elements, repeating them all costs less than picking out the rejected.
+CHUNKS = 64  # A larger draw retries about 1 / CHUNKS of its elements at a time.
 
 
 class Attempt(NamedTuple):
@@ -82,7 +82,8 @@ def _advanced(counters: Tensor, is_rejected: Tensor) -> Tensor:
 def _squeeze_and_retry(method: Method, noise: Noise, parameters: Tensors) -> Tensor:
     """Try the squeeze on every element, and then work through a stack of those that are left.
 
-    The stack has a counter for each element. Those below its height are not known to be accepted.
+    The stack holds counters, whose low bits are the element's index. Each pass pops a chunk of them, makes
+    the exact test, and pushes back the rejected ones, advanced to their next attempt.
     """
 
     def retry(_: Tensor, height: Tensor, stack: Tensor, values: Tensor) -> Tensors:

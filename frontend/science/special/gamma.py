@@ -6,11 +6,7 @@ import math
 
 from agog.frontend.ops.creation import arange
 from agog.frontend.ops.math.comparisons import isnan, signbit
-from agog.frontend.ops.math.elementwise import (
-    floor,
-    on_floats,
-    where,
-)
+from agog.frontend.ops.math.elementwise import floor, on_floats, where
 from agog.frontend.ops.math.transcendental import exp, lgamma
 from agog.frontend.ops.promotion import as_int, as_tensor
 from agog.frontend.science.special.operands import elementwise, floats, special
@@ -24,7 +20,7 @@ def _is_whole(x: Tensor) -> Tensor:
 
 
 def _sign(x: Tensor) -> Tensor:
-    """That of Γ(x), and 1 at its poles."""
+    """The sign of Γ(x), and 1 at its poles."""
     return where((x < 0) & ~_is_whole(x) & ~_is_whole(floor(x) * 0.5), -1, as_tensor(1, x.dtype))
 
 

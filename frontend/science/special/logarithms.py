@@ -10,13 +10,7 @@ from agog.frontend.dispatch.op import on_extents, op
 from agog.frontend.ops.dtypes import finfo
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import isinf, isnan
-from agog.frontend.ops.math.elementwise import (
-    abs,
-    sign,
-    stop_gradient,
-    where,
-    with_gradient_of,
-)
+from agog.frontend.ops.math.elementwise import abs, sign, stop_gradient, where, with_gradient_of
 from agog.frontend.ops.math.reductions import reduce
 from agog.frontend.ops.math.transcendental import exp, log, log1p
 from agog.frontend.ops.nn.functional import sigmoid

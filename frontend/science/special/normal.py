@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from agog.frontend.ops.math.elementwise import (
-    on_floats,
-)
+from agog.frontend.ops.math.elementwise import on_floats
 from agog.frontend.science.special.operands import elementwise, floats, special
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir import ops

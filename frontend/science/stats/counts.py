@@ -32,12 +32,12 @@ def _log_probability(p: Tensor, complement: Tensor, dtype: DType) -> Tensor:
 
 
 def _log_complement(p: Tensor) -> Tensor:
-    """As `finite_log(1 - p)`."""
+    """`log(1 - p)`, but 0 where `p` is 1."""
     return log1p(-where(p == 1, 0, p))
 
 
 class Bernoulli(DiscreteFamily):
-    def is_fit(self) -> Tensor:
+    def is_valid(self) -> Tensor:
         return (self.shapes[0] >= 0) & (self.shapes[0] <= 1)
 
     def greatest(self) -> int:
@@ -83,7 +83,7 @@ def bernoulli(p: ArrayLike, loc: ArrayLike = 0) -> Parameters:
 
 
 class Binomial(DiscreteFamily):
-    def is_fit(self) -> Tensor:
+    def is_valid(self) -> Tensor:
         n, p = self.shapes
         return (n >= 0) & (floor(n) == n) & (p >= 0) & (p <= 1)
 
@@ -124,7 +124,7 @@ def binom(n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Parameters:
 
 
 class NegativeBinomial(DiscreteFamily):
-    def is_fit(self) -> Tensor:
+    def is_valid(self) -> Tensor:
         n, p = self.shapes
         return (n > 0) & (p > 0) & (p <= 1)
 
@@ -165,7 +165,7 @@ def nbinom(n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Parameters:
 
 
 class Poisson(DiscreteFamily):
-    def is_fit(self) -> Tensor:
+    def is_valid(self) -> Tensor:
         return self.shapes[0] >= 0
 
     def log_mass(self, k: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
-"""What the formulas of the distributions share: location and scale, supports, and parameters that are unfit.
+"""What the formulas of the distributions share: location and scale, supports, and invalid parameters.
 
-A family is made while an op is traced, from its parameters. A log density states its partial derivatives,
-since those of its formula would cancel for large parameters, and would be NaN wherever a branch that is not
-taken overflows. Those slopes, and the formulas of the tails, only get points inside the support.
+A family is made from its parameters while an op is traced. A log density states its partial derivatives, or
+*slopes*, since those of its formula would cancel for large parameters, and would be NaN wherever a branch
+that is not taken overflows. The formulas of slopes and tails only get points inside the support.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from agog.frontend.ops.promotion import as_tensor, common_shape, own_dtype, shap
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import DType, f64, i64
 
-LARGE_LOG = 600  # A factor is held to this, so that its product with 0 is 0.
+LARGE_LOG = 600  # An exponent is capped at this, so that `0 * exp(...)` is 0 and not NaN.
 
 
 def _exact(x: Any) -> Tensor:
@@ -45,12 +45,12 @@ def wide(x: Any) -> Tensor:
 
 
 def over(x: Tensor, y: Tensor) -> Tensor:
-    """`x / y` for a slope. Where `y` is 0, either `x` is too or the slope goes unused."""
+    """`x / y`, but `x` where `y` is 0. In a slope, either `x` is then 0 too or the result goes unused."""
     return x / where(y == 0, 1, y)
 
 
 def finite_log(x: Tensor) -> Tensor:
-    """As `over`, for `log(x)`."""
+    """`log(x)`, but 0 where `x` is 0."""
     return log(where(x == 0, 1, x))
 
 
@@ -61,7 +61,7 @@ def density_from(logarithm: Tensor) -> Tensor:
 
 
 def from_smaller(smaller: Tensor, is_wanted: Tensor, log_smaller: Tensor | None) -> Tensor:
-    """A tail from the smaller of the two, or its logarithm if that of the smaller is given."""
+    """The smaller tail where `is_wanted`, and elsewhere its complement. With `log_smaller`, the logarithm."""
     if log_smaller is None:
         return where(is_wanted, smaller, 1 - smaller)
     return where(is_wanted, log_smaller, log1p(-smaller))
@@ -92,8 +92,8 @@ class Family(abc.ABC):
     def narrow(self, x: Any) -> Tensor:
         return as_tensor(x, self.dtype)
 
-    def nan_if_unfit(self, x: Any) -> Tensor:
-        return where(self.is_fit(), self.narrow(x), math.nan)
+    def nan_if_invalid(self, x: Any) -> Tensor:
+        return where(self.is_valid(), self.narrow(x), math.nan)
 
     def tail_limits(self, is_below: Tensor, upper: bool, in_logs: bool) -> Tensor:
         """What a tail is on either side of the support."""
@@ -101,7 +101,7 @@ class Family(abc.ABC):
         return where(~is_below if upper else is_below, self.narrow(none), whole)
 
     def inverse(self, q: Tensor, upper: bool) -> Tensor:
-        return where((q >= 0) & (q <= 1), self.quantile(q, upper), math.nan) * self.nan_if_unfit(1)
+        return where((q >= 0) & (q <= 1), self.quantile(q, upper), math.nan) * self.nan_if_invalid(1)
 
     def quantile(self, q: Tensor, upper: bool) -> Tensor:
         raise NotImplementedError(
@@ -109,7 +109,7 @@ class Family(abc.ABC):
         )
 
     @abc.abstractmethod
-    def is_fit(self) -> Tensor:
+    def is_valid(self) -> Tensor:
         """Whether the parameters are in their domain."""
 
     @abc.abstractmethod
@@ -150,17 +150,17 @@ class ContinuousFamily(Family):
         return above & (z < self.high if math.isinf(self.high) else z <= self.high)
 
     def edge_densities(self) -> Sequence[tuple[float, Tensor | float]]:
-        """The edges of the support at which the density of `z` may be positive, with it if it is finite."""
+        """`(edge, density of z)` for each edge of the support at which that can be positive and finite."""
         return ()
 
-    def is_fit(self) -> Tensor:
-        is_fit = ~isnan(self.loc)
+    def is_valid(self) -> Tensor:
+        is_valid = ~isnan(self.loc)
         for each in self.scale, *self.shapes:
-            is_fit = is_fit & (self.narrow(each) > 0)
-        return is_fit
+            is_valid = is_valid & (self.narrow(each) > 0)
+        return is_valid
 
     def standardised(self, x: Tensor, keep: Tensor | None = None, dtype: DType | None = None) -> Tensor:
-        """`z`. Unless `keep`, it is a point inside every support, from which no NaN can reach a gradient."""
+        """`z`. Where `keep` is false it is 0.5, which is in every support and puts no NaN in a gradient."""
         x, loc, scale = (as_tensor(each, dtype or self.dtype) for each in (x, self.loc, self.scale))
         return (x - loc) / scale if keep is None else where(keep, where(keep, x - loc, 0) / scale, 0.5)
 
@@ -172,13 +172,13 @@ class ContinuousFamily(Family):
 
     def logpdf(self, x: Tensor) -> Tensor:
         z = self.standardised(x)
-        value = self.log_density(z, x) - self.nan_if_unfit(log(self.narrow(self.scale)))
+        value = self.log_density(z, x) - self.nan_if_invalid(log(self.narrow(self.scale)))
 
         is_regular = self.is_regular(z) | isnan(z)
         z = self.standardised(x, is_regular, self.slopes_dtype)
         (slope, *others), scale = self.slopes(z), as_tensor(self.scale, z.dtype)
         slopes = slope / scale, -slope / scale, -(1 + self.stretch_slope(z)) / scale, *others
-        slopes = tuple(where(is_regular, each, 0) * self.nan_if_unfit(1) for each in slopes)
+        slopes = tuple(where(is_regular, each, 0) * self.nan_if_invalid(1) for each in slopes)
         return with_slopes(value, *zip((x, self.loc, self.scale, *self.shapes), slopes, strict=True))
 
     def pdf(self, x: Tensor) -> Tensor:
@@ -193,7 +193,7 @@ class ContinuousFamily(Family):
             like = (self.standardised(x, is_at) - edge) * where(is_at, self.narrow(density), 0)
             outer = outer - like if upper else outer + like
         inner = self.inner_tail(self.standardised(x, ~is_outside), upper, in_logs)
-        return where(is_outside, outer, inner) * self.nan_if_unfit(1)
+        return where(is_outside, outer, inner) * self.nan_if_invalid(1)
 
     def inverse(self, q: Tensor, upper: bool) -> Tensor:
         return self.narrow(self.loc) + self.narrow(self.scale) * super().inverse(q, upper)
@@ -235,27 +235,27 @@ class DiscreteFamily(Family):
     def logpmf(self, x: Tensor) -> Tensor:
         k = self.count(x)
         is_outside = self.is_outside(k)
-        value = where(is_outside, -math.inf, self.log_mass(k)) + self.nan_if_unfit(0)
+        value = where(is_outside, -math.inf, self.log_mass(k)) + self.nan_if_invalid(0)
 
         k = where(is_outside, 0, wide(k))
         base, exponent, _ = self.factors(k)
         is_impossible = is_outside | ((base == 0) & (exponent > 0))
-        slope, *others = (where(is_impossible, 0, each) * self.nan_if_unfit(1) for each in self.slopes(k))
+        slope, *others = (where(is_impossible, 0, each) * self.nan_if_invalid(1) for each in self.slopes(k))
         return with_slopes(value, (x, slope), (self.loc, -slope), *zip(self.shapes, others, strict=True))
 
     def pmf(self, x: Tensor) -> Tensor:
-        """Where a parameter makes it 0 its logarithm has no derivative, and so the factors give that."""
+        """Where a parameter makes the mass 0, `logpmf` has no derivative, so it comes from `factors`."""
         mass, is_outside = exp(self.logpmf(x)), self.is_outside(self.count(x))
         base, exponent, rest = self.factors(where(is_outside, 0, wide(self.count(x))))
         vanishes = (base == 0) & (exponent > 0)
         like = pow(where(vanishes, base, 1), floor(exponent)) * exp(minimum(rest, LARGE_LOG))
-        return with_gradient_of(where(vanishes & ~is_outside & self.is_fit(), like, mass), mass)
+        return with_gradient_of(where(vanishes & ~is_outside & self.is_valid(), like, mass), mass)
 
     def tail(self, x: Tensor, upper: bool, in_logs: bool) -> Tensor:
         k = floor(wide(self.count(x)))
         is_outside = (k < 0) | (k >= self.greatest())
         inner = self.inner_tail(where(is_outside, 0, k), upper, in_logs)
-        return where(is_outside, self.tail_limits(k < 0, upper, in_logs), inner) * self.nan_if_unfit(1)
+        return where(is_outside, self.tail_limits(k < 0, upper, in_logs), inner) * self.nan_if_invalid(1)
 
     def inverse(self, q: Tensor, upper: bool) -> Tensor:
         return self.narrow(self.loc) + super().inverse(q, upper)

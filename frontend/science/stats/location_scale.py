@@ -13,7 +13,7 @@ from agog.frontend.science.special.normal import log_ndtr, ndtr, ndtri
 from agog.frontend.science.special.stirling import HALF_LOG_TAU
 from agog.frontend.science.stats.distribution import Parameters, continuous
 from agog.frontend.science.stats.families import ContinuousFamily, from_smaller
-from agog.frontend.science.stats.student import log1p_square, pull
+from agog.frontend.science.stats.student import log1p_square, over_quadratic
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import f64
 
@@ -106,7 +106,7 @@ class Cauchy(Symmetric):
         return -math.log(math.pi) - log1p_square(z, 1)
 
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
-        return [-2 * pull(z, self.narrow(1))]
+        return [-2 * over_quadratic(z, self.narrow(1))]
 
     def lower_tail(self, z: Tensor, in_logs: bool) -> Tensor:
         distance = where(z < 0, -z, z)

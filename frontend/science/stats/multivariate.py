@@ -163,8 +163,8 @@ def _multinomial(method: str, dtype: DType, point: Any, parameters: Parameters) 
     kernels = count_kernel(x, n[..., None] * p, dtype)
     remainders = reductions.sum(count_remainder(x, dtype), axis=-1)
     value = reductions.sum(kernels, axis=-1) + (count_remainder(n, dtype) - remainders)
-    is_fit = (n >= 0) & (floor(n) == n) & reductions.all(p >= 0, axis=-1) & _sums_to_one(p, parameters[1])
-    unit = where(is_fit, as_tensor(1, dtype), math.nan)
+    is_valid = (n >= 0) & (floor(n) == n) & reductions.all(p >= 0, axis=-1) & _sums_to_one(p, parameters[1])
+    unit = where(is_valid, as_tensor(1, dtype), math.nan)
     total = reductions.sum(where((x < 0) | (floor(x) < x), math.inf, x), axis=-1)
     is_outside = (total < n) | (total > n)
     value = where(is_outside, -math.inf, value) * unit
@@ -180,7 +180,7 @@ def _multinomial(method: str, dtype: DType, point: Any, parameters: Parameters) 
     # Where a probability makes the mass 0 its logarithm has no derivative, and so the product gives that.
     rest = reductions.sum(where(vanishes, 0, k * finite_log(p)) - lgamma(k + 1), axis=-1) + lgamma(n + 1)
     like = reductions.prod(pow(where(vanishes, p, 1), floor(k)), axis=-1) * exp(minimum(rest, LARGE_LOG))
-    return with_gradient_of(where(is_impossible & ~is_outside & is_fit, like, exp(value)), exp(value))
+    return with_gradient_of(where(is_impossible & ~is_outside & is_valid, like, exp(value)), exp(value))
 
 
 @discrete_vector(_multinomial)

@@ -29,7 +29,7 @@ def log1p_square(z: Tensor, factor: Any) -> Tensor:
     return where(is_huge, 2 * logarithm + 20 * math.log(2), logarithm)
 
 
-def pull(z: Tensor, df: Tensor) -> Tensor:
+def over_quadratic(z: Tensor, df: Tensor) -> Tensor:
     """`z / (df + z**2)`, without overflow."""
     is_huge = abs(z) > _HUGE * sqrt(df)
     tame = where(is_huge, 1, z)
@@ -62,9 +62,9 @@ class Student(ContinuousFamily):
 
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
         df = minimum(wide(self.shapes[0]), _MOST_DF)
-        share = z * pull(z, df)
+        share = z * over_quadratic(z, df)
         excess = where(share < 1 / 32, log1p_excess(-share), share - log1p_square(z, 1 / sqrt(df)))
-        slope = where(self.shapes[0] == math.inf, -z, -(df + 1) * pull(z, df))
+        slope = where(self.shapes[0] == math.inf, -z, -(df + 1) * over_quadratic(z, df))
         return slope, _log_peak_slope(df) + (excess + share / df) / 2
 
     def inner_tail(self, z: Tensor, upper: bool, in_logs: bool) -> Tensor:
