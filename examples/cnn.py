@@ -48,19 +48,19 @@ def accuracy(model: Classifier, x: ag.Tensor, y: ag.Tensor) -> ag.Tensor:
 
 def save(path: Path, model: Classifier, optimizer: ag.optim.Optimizer, epoch: int) -> None:
     """All goes in one file, so that a crash cannot leave parts from different epochs."""
-    state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-    ag.save(path, state | {"epoch": epoch, "random": ag.random.get_state()})
+    tensors = {"epoch": ag.asarray(epoch), "random": ag.random.get_state()}
+    for prefix, part in ("model.", model), ("optimizer.", optimizer):
+        tensors |= {prefix + name: x for name, x in part.state_dict().items()}
+    ag.save(path, tensors)
 
 
 def restore(path: Path, model: Classifier, optimizer: ag.optim.Optimizer) -> int:
     """Returns the number of epochs that are done."""
-    state = ag.load(path)
-    if state.keys() != {"model", "optimizer", "epoch", "random"}:
-        raise ValueError(f"{path} is no checkpoint of this program")
-    model.load_state_dict(state["model"])
-    optimizer.load_state_dict(state["optimizer"])
-    ag.random.set_state(state["random"])
-    return int(state["epoch"])
+    tensors = ag.load(path)
+    for prefix, part in ("model.", model), ("optimizer.", optimizer):
+        part.load_state_dict({k.removeprefix(prefix): x for k, x in tensors.items() if k.startswith(prefix)})
+    ag.random.set_state(tensors["random"])
+    return int(tensors["epoch"])
 
 
 def run(epochs: int, checkpoint: Path | None, resume: bool) -> None:
