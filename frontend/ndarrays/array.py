@@ -1,4 +1,4 @@
-"""`NumpyArray`: stands for an array or a number of NumPy's. `methods.py` adds those that call the table."""
+"""`NumpyArray`, the stand-in for an array or a number of NumPy's. Its operators are in `methods.py`."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class NumpyArray(StandIn):
 
     @staticmethod
     def around(value: Any, form: Form | None = None) -> NumpyArray:
-        """A new array, by default in C's order. Its cell takes this very object."""
+        """A new array, by default in C's order. A write changes `value` itself, so detach it first."""
         return NumpyArray(Cell(value), (), value, form or Form(dense_strides(bounds_of(sizes_of(value)))))
 
     @property  # type: ignore[misc]
@@ -84,7 +84,7 @@ class NumpyArray(StandIn):
         return tensor
 
     def parts(self) -> list[Tensor]:
-        """The tensors that it is read from."""
+        """The tensors that it depends on: the cell's, and those of its lengths and indices."""
         found = [self.cell.tensor, *(x.length for x in self.sizes if type(x) is Extent)]
         for key in (step.key for step in self.steps if type(step) is views.Index):
             ends = (end for x in key for end in ((x.start, x.stop) if type(x) is slice else (x,)))
@@ -100,7 +100,7 @@ class NumpyArray(StandIn):
         return array[()] if self.form.is_scalar else array
 
     def assign(self, key: tuple[Any, ...], new: Any) -> None:
-        """Write a tensor of its dtype, or a Python number, at an index that has only tensors."""
+        """Write a tensor of its dtype, or a Python number, at an index that `as_key` has converted."""
         self.require_writable()
         self.cell.prepare_to_write()
         steps = views.followed_by(self.steps, key, self.ndim)
@@ -201,7 +201,7 @@ class NumpyArray(StandIn):
         return self.through(views.Transposed(order), strides and tuple([strides[axis] for axis in order]))
 
     def reshaped(self, shape: Any, copy: bool | None = None) -> Any:
-        """A view where NumPy's would be one."""
+        """Reshape it. The result is a view where NumPy's would be, and otherwise a copy."""
         value, strides = self.read().reshape(shape), self.form.strides
         sizes = sizes_of(value)
         if self.form.is_scalar or copy:
@@ -210,15 +210,16 @@ class NumpyArray(StandIn):
             strides = None
         elif strides is not None:
             type_ = TensorType(as_dtype(self.dtype), self.sizes, strides)
-            if (
-                strides := ops.reshape.restride(type_, shape=sizes)
-                if math.prod(sizes)
-                else dense_strides(sizes)
-            ) is None:
+            strides = ops.reshape.restride(type_, shape=sizes) if math.prod(sizes) else dense_strides(sizes)
+            if strides is None:
                 if copy is False:
                     raise ValueError("Unable to avoid creating a copy while reshaping.")
                 return new_array(value)
-        if strides is not None or _moving(sizes) == _moving(self.sizes) or _moving(self.sizes) == 1:
+        if (
+            strides is not None
+            or _long_sizes(sizes) == _long_sizes(self.sizes)
+            or _long_sizes(self.sizes) == 1
+        ):
             return self._view((*self.steps, views.Reshaped(value.shape)), value, strides)
         return self.perhaps_a_view(value)
 
@@ -230,7 +231,7 @@ class NumpyArray(StandIn):
 
 
 class NumpyNumber(NumpyArray):
-    """One that stands for a number. Code may tell it from an array by its lack of `__len__`."""
+    """The stand-in for a NumPy scalar. Code may tell it from an array by its lack of `__len__`."""
 
     __slots__ = ()
     __len__ = __iter__ = __contains__ = None  # type: ignore[assignment]
@@ -267,8 +268,11 @@ class Flat:
         return len(self.line)
 
 
-def _moving(sizes: tuple[Any, ...]) -> Any:
-    """What a reshape must keep to be a view for any strides: 1 for a vector, or else the long sizes."""
+def _long_sizes(sizes: tuple[Any, ...]) -> Any:
+    """The sizes other than 1, or just 1 if there are fewer than two of those.
+
+    Whatever the strides, a reshape is a view if it keeps these sizes, or if it starts from a vector.
+    """
     long = [x.length if type(x) is Extent else x for x in sizes if type(x) is Extent or x != 1]
     return 1 if len(long) < 2 else [x if isinstance(x, int) else id(symbol_of(x)) for x in long]
 
@@ -282,7 +286,7 @@ def new_array(value: Any, form: Form | None = None) -> Any:
 
 
 def strides_of(x: Any) -> Shape | None:
-    """Those of an operand of a function. A tensor counts as being in C's order, and so does a number."""
+    """An operand's strides, or None if they are not known. A tensor or a number counts as in C's order."""
     return form_of(x).strides if isinstance(x, np.ndarray) else ()
 
 

@@ -15,21 +15,27 @@ from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays.array import NumpyArray
 from agog.frontend.ndarrays.cells import refusal
 from agog.frontend.ndarrays.functions import TABLE, ufuncs
-from agog.frontend.ndarrays.operands import as_result, holds_tracked, is_tensor, is_tracked, leaves, to_tensor
+from agog.frontend.ndarrays.operands import (
+    as_result,
+    holds_tracked,
+    is_tensor,
+    is_tracked,
+    leaves,
+    stand_in_or_self,
+    to_tensor,
+)
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context, settings
 
-# These call the method of that name, if their argument has one. So for a tensor they give a tensor.
-_METHOD_NAMES = """
-    all amax amin any argmax argmin argsort around clip cumprod cumsum imag max mean min moveaxis nonzero prod
-    real repeat reshape round searchsorted squeeze std sum swapaxes take transpose var
-"""
-_CALL_METHODS = {getattr(np, name) for name in _METHOD_NAMES.split()}
+# In plain code these give a tensor for a tensor, since NumPy calls its method or attribute of that name. So
+# they do for a traced or watched one. Every other function gives NumPy's result.
+_CALL_METHODS = {np.amax, np.amin, np.argmax, np.argmin, np.imag, np.max, np.mean, np.min, np.real, np.sum}
+_OTHERWISE = "Write it with other functions, or call it outside the function"
 _SIGNATURE_ERRORS = "unexpected keyword argument", "positional argument"
 
 
 def entry_for(function: Any) -> Callable[..., Any] | None:
-    """A ufunc's method, such as `np.add.outer`, is bound to it."""
+    """What implements a function, a ufunc or a ufunc's method such as `np.add.outer`, if anything does."""
     ufunc, method = (
         (function, "__call__") if type(function) is np.ufunc else (getattr(function, "__self__", None), "")
     )
@@ -60,28 +66,20 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-_OTHERWISE = "Write it with other functions, or call it outside the function"
-
-
 def on_values(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Let NumPy call a function that has no entry, unless that would lose a trace's value or a gradient."""
     error = f"{name} does not take a traced or watched array"
     if context.trace is not None:
         raise refusal(error, _OTHERWISE)
     result = function(*_values(args), **{key: _values(x) for key, x in kwargs.items()})
-    is_watched = any(
-        x.is_watched() if is_stand_in(x) else is_tracked(x) for x in _current([args, [*kwargs.values()]])
-    )
+    given = map(stand_in_or_self, leaves([args, [*kwargs.values()]]))
+    is_watched = any(x.is_watched() if is_stand_in(x) else is_tracked(x) for x in given)
     if is_watched and (result is None or not all(map(_has_no_gradient, tree.leaves(result)))):
         raise refusal(
             f"{error}, so it would cut the gradient",
             "Write it with other functions, or pass ag.stop_gradient(x)",
         )
     return result
-
-
-def _current(x: Any) -> list[Any]:
-    return [each if (stand_in := stand_in_for(each)) is None else stand_in for each in leaves(x)]
 
 
 def _has_no_gradient(x: Any) -> bool:
@@ -120,7 +118,10 @@ def _as_array(x: Any) -> Any:
 
 
 def on_a_float(ufunc: Any, *operands: Any) -> Any:
-    """A ufunc of NumPy's data and a tensor that may have been made from a Python float. Otherwise None."""
+    """Apply a ufunc to NumPy's data and a tensor that a transform may have made from a Python float.
+
+    Plain code would have had the float, so the result is NumPy's. Returns None for any other operands.
+    """
     at = int(isinstance(operands[0], np.ndarray | np.generic))
     x, data = operands[at], operands[1 - at]
     is_float = type(x) is Tensor and not x.ndim and x.dtype is settings.default_float and is_tensor(x)

@@ -17,7 +17,7 @@ from agog.runtime.native import loader
 
 
 def refusal(problem: str, cure: str) -> TypeError:
-    """In a trace it is a TraceError, which ends the trace even if the user's code catches it."""
+    """The error to raise. In a trace it is a TraceError, which ends the trace even if it is caught."""
     message = f"{problem} (at {location_outside_libraries()}). {cure}"
     if (trace := context.trace) is None:
         return TypeError(message)
@@ -34,7 +34,7 @@ def unseen_read() -> TypeError:
 
 
 def require_no_traps(settings: Iterable[Any]) -> None:
-    """These are the settings of `np.errstate`."""
+    """Refuse the settings of `np.errstate` or `np.seterr` that trap floating-point errors."""
     if any(type(x) is str and x in ("raise", "call") for x in settings):
         raise refusal(
             "compiled code does not trap floating-point errors, as np.errstate or np.seterr asks",
@@ -61,11 +61,14 @@ class Owner(Protocol):
 
 
 class Cell:
-    """Its `value` is one object for as long as it lives, so a branch or a loop carries it as any tensor that
-    is assigned into.
+    """Holds the elements of an array and its views, as one tensor.
+
+    A write changes that tensor object in place. So a run-time branch or loop carries it as it does any tensor
+    that is assigned into.
 
     Attributes:
-        rivals: The cells that may be the same memory in NumPy, and so must not miss a write.
+        owner: The shadow that the cell belongs to, if it is one's.
+        rivals: The cells that might be the same memory in NumPy. While one of them lives, a write is refused.
     """
 
     __slots__ = ("__weakref__", "owner", "rivals", "value")
@@ -77,7 +80,7 @@ class Cell:
 
     @property
     def tensor(self) -> Tensor:
-        """The value, or if its length varies, what is padded."""
+        """The value, with its padding if its length varies."""
         tensor: Tensor = self.value.padded if type(self.value) is Padded else self.value
         return tensor
 
@@ -105,7 +108,7 @@ class Cell:
             trace.converter.will_write(self.tensor)
 
     def _require_own(self, trace: Trace) -> None:
-        """Python's own branches and loops carry a write. A function that is traced apart cannot."""
+        """Refuse a write to an outer array, as from `scan`'s body. A converted `if` or `for` may make one."""
         symbol = symbol_of(self.tensor)
         while symbol is None or symbol.scope is not trace.scope:
             if trace.region is None or trace.parent is None:

@@ -8,6 +8,15 @@ from typing import Any
 from agog.ir.types import Shape, canonical_strides, dense_strides
 
 
+def as_order(order: Any) -> str | None:
+    """An `order` argument as a capital letter, since NumPy takes either case."""
+    if order is None:
+        return None
+    if (letter := str(order).upper()) not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return letter
+
+
 def is_static(shape: tuple[Any, ...]) -> bool:
     return all(isinstance(size, int) for size in shape)
 
@@ -24,7 +33,7 @@ def follows_c_order(strides: Shape | None) -> bool:
 
 
 def _common_order(operands: list[Shape | None], rank: int) -> list[int] | None:
-    """That of all the operands that have several long axes, if they agree."""
+    """The order of axes in memory that the operands share, or None. Vectors and numbers have no say."""
     orders = set()
     for strides in operands:
         if strides is None or len(slowest_first(strides)) > 1:

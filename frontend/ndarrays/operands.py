@@ -60,7 +60,7 @@ def exact_number(x: Any) -> Tensor | None:
 
 
 def is_tensor(x: Any) -> bool:
-    """Whether it is one in plain code too."""
+    """Whether plain code would have a tensor here too, and not a Python number that a loop carries."""
     return issubclass(type(x), Array | Padded) and exact_number(x) is None
 
 
@@ -72,7 +72,7 @@ def as_operand(x: Any) -> Any:
     """An array, a tensor or a number. A list becomes an array, as it does in `np.asarray`."""
     if issubclass(type(x), np.ndarray):
         require_plain_class(type(x))
-        return _current(x)
+        return stand_in_or_self(x)
     if type(x) is Flat:
         return x.line.copy()
     if type(x) in (HostNumber, *_PYTHON_NUMBERS) or issubclass(
@@ -84,7 +84,7 @@ def as_operand(x: Any) -> Any:
     return NumpyArray.around(stacked(x, np.result_type(*(dtype_of(as_operand(each)) for each in leaves(x)))))
 
 
-def _current(x: Any) -> Any:
+def stand_in_or_self(x: Any) -> Any:
     return x if (stand_in := stand_in_for(x)) is None else stand_in
 
 

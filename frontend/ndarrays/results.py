@@ -23,7 +23,7 @@ from agog.runtime.storage import spec_of
 
 
 def array_maker(type: TensorType) -> Callable[[Tensor], Any]:
-    """A function from an output of this type to an array, which is a stand-in if a tape watches that."""
+    """A function that makes an array of an output of this type, or a stand-in if a tape watches it."""
     if sizes_in(type) or not type.size:
         return new_array
     like = np.broadcast_to(np.zeros((), type.dtype.dtype), type.shape)
@@ -31,7 +31,7 @@ def array_maker(type: TensorType) -> Callable[[Tensor], Any]:
 
 
 def write_back(array: Any, new: Tensor) -> None:
-    """Usually the plan has written to the array itself."""
+    """Give an array its value after a staged call, unless the plan has already written it in place."""
     if loader.owner_of(new) is array:
         return
     if is_stand_in(array) or (context.tapes and is_tracked(new)):

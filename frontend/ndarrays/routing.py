@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from agog.frontend import tree
-from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.numpy_hooks import is_numpys, writes_tensors_in_place
 from agog.frontend.dispatch.op import Op
 from agog.frontend.dispatch.stand_ins import is_stand_in
@@ -26,7 +25,7 @@ from agog.frontend.ndarrays import calling, shadows
 from agog.frontend.ndarrays.array import Flat
 from agog.frontend.ndarrays.cells import require_no_traps, unseen_read
 from agog.frontend.ndarrays.functions import TABLE
-from agog.frontend.ndarrays.operands import as_operand, holds_tracked, is_tensor, is_tracked
+from agog.frontend.ndarrays.operands import as_operand, holds_tracked, is_tensor, is_tracked, stand_in_or_self
 from agog.frontend.ndarrays.shadows import shadow_of
 from agog.frontend.ndarrays.writing import as_viewable
 from agog.frontend.staging.captures.kinds import Kind, kind_of
@@ -70,12 +69,12 @@ def current(x: Any) -> Any:
     if not _is_own(x) and not is_stand_in(x):
         return x
     if context.trace is not None:
-        shadows.of_trace().is_stale(x)
-    return x if (stand_in := stand_in_for(x)) is None else stand_in
+        shadows.of_trace().is_stale(x)  # This also notes that NumPy may now change the array.
+    return stand_in_or_self(x)
 
 
 def _with_items(x: Any, function: Callable[[Any], Any]) -> Any:
-    """A list or a tuple itself if no item changes, since the observer must see what is read from it."""
+    """Map over a list or a tuple. If no item changes it gives `x`, whose reads the observer follows."""
     items = type(x)(map(function, x))
     if all(map(operator.is_, items, x)):
         return x
@@ -95,7 +94,7 @@ def _current_leaves(x: Any) -> Any:
 
 
 def _needs_a_shadow(target: Any, *given: Any) -> bool:
-    """Whether NumPy cannot itself write these to an array."""
+    """Whether `target` is an array of NumPy's own, and a write of the `given` values must go to a shadow."""
     if not _is_own(target):
         return False
     return holds_tracked(given) or (
@@ -104,13 +103,14 @@ def _needs_a_shadow(target: Any, *given: Any) -> bool:
 
 
 def target_for(x: Any, *given: Any) -> Any:
-    """What to write these to: an array or its `flat`, unless NumPy cannot do that."""
+    """Where a write of the `given` values to an array, or to its `flat`, must go: `x` or its shadow."""
     if type(x) is np.flatiter and _needs_a_shadow(x.base, *given):
         return Flat(shadow_of(x.base))
     return shadow_of(x) if _needs_a_shadow(x, *given) else x
 
 
 def route(frame: Frame, instruction: Instruction) -> None:
+    """Replace the operands on the frame's stack that NumPy must not see."""
     kind, count = instruction.kind, instruction.operands
     if kind in ("call", "call_unpacked"):
         _route_call(Call(frame, instruction))
@@ -142,7 +142,7 @@ def route(frame: Frame, instruction: Instruction) -> None:
 
 
 def _route_lists(frame: Frame) -> None:
-    """Beside an array or a tensor, a list is an array too."""
+    """In `array + [x, y]` the list is converted to an array, so its items need their shadows too."""
     for at, other in (-1, frame[-2]), (-2, frame[-1]):
         if type(frame[at]) in (list, tuple) and (_is_own(other) or is_tensor(other)):
             frame[at] = _current_inside(frame[at])
@@ -245,6 +245,9 @@ def _call_method(name: str, writes: bool, x: Any, /, *args: Any, **keywords: Any
 
 
 def rows_of(x: Any) -> Callable[[Any, Callable[[], Any]], Any]:
-    """Gives a row of an array of NumPy's own, for a loop that may be rolled. It is told how to read one."""
-    shadow = shadow_of(x)  # Here it is known which regions the array is from outside of.
+    """A function `(index, read)` that gives a row of a NumPy array, for a loop that may be rolled.
+
+    It calls `read()` for NumPy's own row, unless the index is traced or the shadow has been written.
+    """
+    shadow = shadow_of(x)  # It is made before the loop, so that it counts as from outside the body.
     return lambda at, read: shadow[at] if is_tracked(at) or current(x) is not x else read()

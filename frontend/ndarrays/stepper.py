@@ -112,7 +112,7 @@ class Stepper:
             self._redone = frame.python, instruction, target
 
     def redo(self, frame: FrameType, instruction: Instruction, compute: Callable[[], Any]) -> None:
-        """NumPy may ask for several values in one instruction."""
+        """Compute the result that the next step puts in place of NumPy's. It runs once for an instruction."""
         if self._redone is None or self._redone[:2] != (frame, instruction):
             try:
                 self._redone = frame, instruction, compute()
@@ -177,7 +177,10 @@ def _is_on_numbers(function: Any) -> bool:
 
 
 def _on_numbers(call: Call) -> Callable[..., Any] | None:
-    """`float` of a tensor is still refused: it is as likely to be meant as a constant."""
+    """What to call in place of `float` or a function of `math`, if an argument is watched.
+
+    `float` of a tensor is left to be refused, since it is as likely to be meant as a constant.
+    """
     function = call.function
     if not _is_on_numbers(function) or not holds_tracked(call.args):
         return None

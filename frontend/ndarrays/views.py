@@ -119,22 +119,24 @@ def _is_whole(x: Any) -> bool:
 
 
 def _spelt_out(key: tuple[Any, ...], rank: int) -> list[Any]:
-    """With a slice for each axis that it leaves out."""
+    """An index with `...` expanded, and with a whole slice for each axis that it leaves out."""
     at = next((at for at, x in enumerate(key) if x is ...), len(key))
     used = sum(x is not None and x is not ... for x in key)
     return [*key[:at], *[slice(None)] * (rank - used), *key[at + 1 :]]
 
 
 def strides_after(key: tuple[Any, ...], strides: Shape) -> Shape:
-    """Those of the view that a basic index gives."""
+    """The strides of the view that a basic index gives."""
     remaining = iter(strides)
     pairs = ((x, 0 if x is None else next(remaining)) for x in _spelt_out(key, len(strides)))
     return tuple([stride * int((x and x.step) or 1) for x, stride in pairs if x is None or type(x) is slice])
 
 
 def followed_by(steps: tuple[Step, ...], key: tuple[Any, ...], rank: int) -> tuple[Step, ...]:
-    """A chain to a view of this rank, and then an index. `a[i][j]` and `a.T[j, i]` become `a[i, j]`, so
-    that a write costs only what it changes."""
+    """Append an index to the steps that lead to a view of this rank.
+
+    `a[i][j]` and `a.T[j, i]` are merged into `a[i, j]`, so that a write costs only what it changes.
+    """
     last = steps[-1] if steps else None
     if type(last) is Index and len(key) == 1 and (key[0] is ... or (rank and _is_whole(key[0]))):
         return steps

@@ -58,7 +58,7 @@ def set_item(target: NumpyArray, index: Any, value: Any) -> None:
     key = as_key(index)
     if not (is_stand_in(value) and value.is_at(target, key)):
         target.require_writable()
-        if type(value) is NumpyArray:  # If it may be the target, after a branch, the write makes it stale.
+        if type(value) is NumpyArray:  # Read it first: after a branch it may be the target itself.
             value = NumpyArray.around(value.tensor(), value.form)
         target.assign(key, as_stored(value, target.dtype))
 

@@ -150,6 +150,8 @@ CALLS = [
     np.ediff1d(v, w, to_begin=w[0])
     np.gradient(v), np.gradient(a, 0.1), np.gradient(a, 0.1, axis=1, edge_order=2),
     np.gradient(v, [0, 0.1, 0.3, 0.7])
+    np.trapezoid(a, dx=v, axis=0); a.ravel('f'), a.copy('c').strides, np.array(a, order='f').strides
+    a.copy('x'); np.linalg.matrix_power(v, 1)
     np.trapezoid(a), np.trapezoid(a, v), np.trapezoid(y=a, dx=0.1, axis=0); np.unwrap(a * 9)
     np.interp(a, np.sort(v), w), np.interp(0.5, [0, 1, 2, 3], w), np.interp(v, [0.3, 0.6], [0.1, 2], left=0.1)
     np.cov(a), np.cov(v, w), np.cov(a, rowvar=False, ddof=0), np.cov(v); np.corrcoef(a), np.corrcoef(v, y=w)

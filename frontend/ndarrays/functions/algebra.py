@@ -35,7 +35,7 @@ def _spelt(axes: Any) -> str:
 
 
 def _with_subscripts(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """For the form in which a list of ints follows each operand."""
+    """Turn `(a, [0, 1], b, [1], [0])` into `("AB,B->A", a, b)`."""
     if isinstance(args[0], str):
         return args
     output = f"->{_spelt(args[-1])}" if len(args) % 2 else ""
@@ -121,7 +121,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 
 def _of_any_matrix(function: Callable[[Any], Any], a: Any) -> Any:
-    """Older NumPy gives real numbers if it can. A trace cannot know that, and always gives complex ones."""
+    """`eig` or `eigvals`. Older NumPy gives real results where it can, but a trace gives complex ones."""
     is_finite = agog_function("isfinite")(x := _matrices(a)).all()
     raise_where(~is_finite, np.linalg.LinAlgError, "Array must not contain infs or NaNs")
     found = function(x)
@@ -200,6 +200,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
 
 @implements("linalg.matrix_power")
 def matrix_power(a: Any, n: int) -> Any:
+    _require_square(as_array(a))
     if n == 1:
         return as_viewable(a)
     return as_result(agog_function("linalg.matrix_power")(as_tensor(inv(a) if n < 0 else a), abs(n)))

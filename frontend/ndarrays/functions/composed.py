@@ -1,4 +1,4 @@
-"""The functions that are a few of NumPy's others, and so get its dtypes from those."""
+"""The functions that are written in terms of NumPy's other functions, which choose the dtypes."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from agog.frontend.staging.captures.notes import converted
 
 @implements("choose")
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    require_defaults("choose", mode=mode in ("raise", "wrap", "clip"))
     options, which = list(map(as_operand, choices)), as_tensor(a, np.intp)
     dtype, last = common_dtype(options), len(options) - 1
     if mode == "raise":
@@ -71,9 +72,11 @@ def ix_(*args: Any) -> Any:
 @implements("trapezoid")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     heights = np.moveaxis(as_array(y), axis, -1)
-    if x is not None:
-        dx = np.diff(x if (x := as_array(x)).ndim == 1 else np.moveaxis(x, axis, -1))
-    return np.sum((heights[..., :-1] + heights[..., 1:]) * dx / 2.0, axis=-1)
+    sums = heights[..., :-1] + heights[..., 1:]
+    if x is None:  # An array of steps broadcasts against `y` as it was given.
+        return np.sum(np.moveaxis(sums, -1, axis) * dx / 2.0, axis=axis)
+    steps = np.diff(x if (x := as_array(x)).ndim == 1 else np.moveaxis(x, axis, -1))
+    return np.sum(sums * steps / 2.0, axis=-1)
 
 
 @implements("unwrap")

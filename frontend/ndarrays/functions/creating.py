@@ -15,6 +15,7 @@ from agog.frontend.ndarrays.functions.sizes import as_length, as_shape, is_run_t
 from agog.frontend.ndarrays.functions.table import (
     TABLE,
     agog_function,
+    as_tensor,
     double,
     implements,
     inexact,
@@ -28,7 +29,8 @@ from agog.ir.types import dense_strides
 
 
 def _form(value: Any, order: Any, like: Any = 0) -> Form:
-    shape, own = bounds_of(sizes_of(value)), strides_of(like)
+    """The layout of a new array in this order. "K" and "A" follow the array that it is made `like`."""
+    shape, own, order = bounds_of(sizes_of(value)), strides_of(like), layouts.as_order(order)
     if order in ("K", "A", None):
         return Form(layouts.in_order_of(shape, [own], is_elementwise=order != "A"))
     return Form(dense_strides(shape) if order == "C" else dense_strides(shape[::-1])[::-1])
@@ -47,7 +49,7 @@ def array(
     is_list = issubclass(type(object), tuple | list)
     x = as_stored(object, np.dtype(dtype)) if is_list and dtype is not None else as_operand(object)
     value = to_tensor(x, dtype)
-    form = _form(value, order, x)
+    form = _form(value, order := layouts.as_order(order), x)
     is_same = (isinstance(x, np.ndarray) or is_tensor(x)) and not is_list and dtype_of(x) == dtype_of(value)
     if not copy and is_same and (order in ("K", "A", None) or strides_of(x) in (form.strides, ())):
         result = as_viewable(x)
@@ -104,7 +106,7 @@ def _blank(value: Any, form: Form) -> NumpyArray:
 
 @implements("full")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    value = full_tensor(as_shape(shape), to_tensor(as_operand(fill_value), dtype))
+    value = full_tensor(as_shape(shape), as_tensor(fill_value, dtype))
     return _blank(value, _form(value, order))
 
 
@@ -124,7 +126,7 @@ def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
 ) -> Any:
     x = as_operand(a)
-    fill = to_tensor(as_operand(fill_value), dtype_of(x) if dtype is None else dtype)
+    fill = as_tensor(fill_value, dtype_of(x) if dtype is None else dtype)
     value = full_tensor(getattr(x, "shape", ()) if shape is None else as_shape(shape), fill)
     return _blank(value, _form(value, order, x))
 
@@ -170,7 +172,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     require_defaults("meshgrid", copy=copy, indexing=indexing in ("xy", "ij"))
     axes = [1 - at if indexing == "xy" and at < 2 <= len(xi) else at for at in range(len(xi))]
     lines = [
-        to_tensor(as_operand(x)).reshape([-1 if each == axis else 1 for each in range(len(xi))])
+        as_tensor(x).reshape([-1 if each == axis else 1 for each in range(len(xi))])
         for x, axis in zip(xi, axes, strict=True)
     ]
     return tuple(as_result(lines if sparse else agog_function("broadcast_arrays")(*lines)))

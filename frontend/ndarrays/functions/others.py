@@ -61,7 +61,7 @@ def clip(
     dtype = common_dtype([np.zeros((), dtype_of(operands[0])), *operands[1:]])
     result = to_tensor(operands[0], dtype)
     for ufunc, limit in limits.items():
-        if type(limit) is int and dtype.kind in "iu":  # One past the dtype's range holds nothing back.
+        if type(limit) is int and dtype.kind in "iu":  # A limit may lie outside the dtype's range.
             limit = sorted((np.iinfo(dtype).min, limit, np.iinfo(dtype).max))[1]
         result = result if limit is None else agog_function(ufunc.__name__)(result, as_tensor(limit, dtype))
     return give(result, out, "clip", operands, is_elementwise=True)

@@ -28,8 +28,8 @@ def _extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *rest: Any, **options: A
     return ufuncs.reduce(ufunc, a, axis, None, *rest, **options)
 
 
-def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    flat = a if axis is not None else as_result(to_tensor(as_operand(a)).reshape(-1))
+def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    flat = a if axis is not None else as_result(as_tensor(a).reshape(-1))
     return ufuncs.accumulate(ufunc, flat, axis or 0, dtype, out)
 
 
@@ -39,8 +39,8 @@ implements("max", "amax")(functools.partial(_extreme, np.maximum))
 implements("min", "amin")(functools.partial(_extreme, np.minimum))
 implements("all")(functools.partial(_extreme, np.logical_and))
 implements("any")(functools.partial(_extreme, np.logical_or))
-implements("cumsum")(functools.partial(_running, np.add))
-implements("cumprod")(functools.partial(_running, np.multiply))
+implements("cumsum")(functools.partial(_cumulative, np.add))
+implements("cumprod")(functools.partial(_cumulative, np.multiply))
 
 
 def _mean_where(x: Any, mask: Any, axis: Any, keepdims: bool, correction: float = 0) -> Any:

@@ -26,8 +26,8 @@ _KEEP_RANK_0 = {"cov", "tensordot", "linalg.tensordot", "tile", "roll", "fft.fft
 
 
 class Shared(NamedTuple):
-    """`roles` has a letter for each leading parameter: "a" for an array that the `rule` casts, "s" for a
-    sequence of those, and "-" for an array that keeps its dtype."""
+    """One such function. `roles` has a letter for each of its leading parameters: "a" for an array, and "s"
+    for a sequence of arrays. All those arrays are cast to the dtype that the `rule` gives."""
 
     name: str
     roles: str
@@ -48,15 +48,15 @@ class Shared(NamedTuple):
         return give(result, out, self.name, arrays, keeps_rank_0=self.name in _KEEP_RANK_0)
 
     def _cast(self, options: dict[str, Any], roles: dict[str, str]) -> list[Any]:
-        """Make tensors of the options that have a role. Returns the operands that the rule saw."""
+        """Make tensors of the options that have a role. Returns those operands as they were."""
         groups = {
             name: list(map(as_operand, options[name] if role == "s" else [options[name]]))
             for name, role in roles.items()
         }
-        arrays = [x for name, group in groups.items() if roles[name] != "-" for x in group]
+        arrays = [x for group in groups.values() for x in group]
         dtype = self.rule(arrays)
         for name, group in groups.items():
-            tensors = [to_tensor(x, None if roles[name] == "-" else dtype) for x in group]
+            tensors = [to_tensor(x, dtype) for x in group]
             options[name] = tensors if roles[name] == "s" else tensors[0]
         return arrays
 
@@ -76,7 +76,7 @@ def _signature(name: str) -> inspect.Signature:
 
 
 def _given(signature: inspect.Signature, args: Any, keywords: dict[str, Any]) -> dict[str, Any]:
-    """The arguments by their names, without those that say nothing."""
+    """The arguments by their names, without hints and those that have their defaults."""
     found = {}
     for name, x in signature.bind(*args, **keywords).arguments.items():
         parameter = signature.parameters[name]

@@ -16,7 +16,7 @@ from agog.frontend.tracing import value_of
 from agog.ir.dtypes import i64
 from agog.runtime.context import context
 
-MOST_ELEMENTS = 1 << 24  # for which an array of run-time size gets room
+MOST_ELEMENTS = 1 << 24  # An array of run-time size is padded to its bound, up to this.
 
 
 def is_run_time_int(x: Any) -> bool:

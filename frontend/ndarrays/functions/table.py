@@ -44,7 +44,7 @@ def implements(*names: str) -> Callable[[F], F]:
 
 
 def require_defaults(name: str, **options: bool) -> None:
-    """Each keyword says whether that option has a value that is supported."""
+    """Refuse a call with an option that is not supported, as in `require_defaults("put", mode=is_raise)`."""
     for option in (option for option, is_supported in options.items() if not is_supported):
         raise refusal(f"np.{name} of a traced or watched array does not take this `{option}`", "Leave it out")
 

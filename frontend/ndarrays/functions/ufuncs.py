@@ -12,12 +12,17 @@ import numpy as np
 from agog.frontend.dispatch.host_numbers import current
 from agog.frontend.ndarrays.array import as_key
 from agog.frontend.ndarrays.cells import require_no_traps
-from agog.frontend.ndarrays.functions.table import agog_function, give, raise_where, require_defaults
+from agog.frontend.ndarrays.functions.table import (
+    agog_function,
+    as_tensor,
+    give,
+    raise_where,
+    require_defaults,
+)
 from agog.frontend.ndarrays.operands import (
     as_operand,
     as_result,
     dtype_of,
-    exact_number,
     is_tensor,
     to_tensor,
     to_weak,
@@ -58,6 +63,7 @@ _COMBINED |= {np.maximum: "max", np.minimum: "min"}
 
 @functools.lru_cache(4096)
 def _loop(ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[np.dtype[Any], ...]:
+    """The dtypes of the inner loop that NumPy would choose: the operands', and then the results'."""
     if dtype is None:
         return ufunc.resolve_dtypes(given, casting=casting)
     signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
@@ -132,7 +138,7 @@ def _fraction(x: Any) -> Any:
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
-    a, b = (to_tensor(as_operand(x)) for x in (a, b))
+    a, b = (as_tensor(x) for x in (a, b))
     return call(ufunc, as_result(a[(..., *[None] * b.ndim)]), as_result(b), **options)
 
 
@@ -153,12 +159,12 @@ def reduce(
     where: Any = True,
 ) -> Any:
     x, function = _reduced(ufunc, array, dtype), agog_function(ufunc.__name__)
-    initial = None if initial is None else to_tensor(as_operand(initial), dtype_of(x))
+    initial = None if initial is None else as_tensor(initial, dtype_of(x))
     if where is not True:
         if ufunc.identity is None and initial is None:
             raise ValueError(f"'{ufunc.__name__}' has no identity, so a `where` mask needs an `initial`")
         neutral = initial if ufunc.identity is None else to_tensor(np.array(ufunc.identity), dtype_of(x))
-        x = agog_function("where")(to_tensor(as_operand(where), bool), x, neutral)
+        x = agog_function("where")(as_tensor(where, bool), x, neutral)
     if not x.ndim and axis in (0, -1):
         axis = None
     if initial is None and ufunc in _REDUCTIONS:
@@ -170,7 +176,7 @@ def reduce(
 
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 _REDUCTIONS |= {np.logical_and: "all", np.logical_or: "any"}
-_RUNNING: dict[Any, str] = {np.add: "cumsum", np.multiply: "cumprod"}
+_CUMULATIVE: dict[Any, str] = {np.add: "cumsum", np.multiply: "cumprod"}
 
 
 def _only(out: Any) -> Any:
@@ -179,15 +185,15 @@ def _only(out: Any) -> Any:
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     x = _reduced(ufunc, array, dtype)
-    function = agog_function(_RUNNING.get(ufunc) or f"{ufunc.__name__}.accumulate")
+    function = agog_function(_CUMULATIVE.get(ufunc) or f"{ufunc.__name__}.accumulate")
     result = to_tensor(function(x, axis=axis), dtype_of(x))
     return give(result, _only(out), "accumulate", [array])
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     target, b = as_target(a, "at"), as_operand(b)
-    is_exact = b is not None and np.result_type(target.dtype, dtype_of(b)).kind == target.dtype.kind
-    is_exact |= exact_number(b) is not None or type(current(b)) is int
+    # NumPy casts each result, but this casts `b` first. That would differ for a float and an array of ints.
+    is_exact = weak_dtype_of(b) is int or np.result_type(target.dtype, dtype_of(b)).kind == target.dtype.kind
     require_defaults(f"{ufunc.__name__}.at", ufunc=ufunc in _COMBINED, dtype=is_exact)
     value = to_tensor(b, target.dtype)
     combine = "max" if ufunc is np.add and target.dtype == bool else _COMBINED[ufunc]

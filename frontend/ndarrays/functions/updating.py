@@ -22,14 +22,14 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 def _repeated(values: Any, dtype: Any, count: int) -> Any:
     """Flattened, and then cut or repeated to this length."""
-    flat = to_tensor(as_operand(values), dtype).reshape(-1)
+    flat = as_tensor(values, dtype).reshape(-1)
     return flat[np.arange(count) % flat.size]
 
 
 @implements("put")
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     require_defaults("put", mode=mode == "raise")
-    target, indices = as_target(a, "put"), to_tensor(as_operand(ind)).reshape(-1)
+    target, indices = as_target(a, "put"), as_tensor(ind).reshape(-1)
     flat = target.read().reshape(-1).at[indices].set(_repeated(v, target.dtype, indices.size))
     store(target, flat.reshape(target.shape), "put")
 
@@ -37,7 +37,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 @implements("putmask")
 def putmask(a: Any, mask: Any, values: Any) -> None:
     target = as_target(a, "putmask")
-    flags = to_tensor(as_operand(mask), bool).reshape(target.shape)
+    flags = as_tensor(mask, bool).reshape(target.shape)
     store(target, _repeated(values, target.dtype, target.size).reshape(target.shape), "putmask", flags)
 
 

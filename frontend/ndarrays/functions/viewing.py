@@ -42,6 +42,7 @@ def matrix_transpose(x: Any) -> Any:
 
 
 def _is_fortran(x: Any, order: Any, name: str) -> bool:
+    order = layouts.as_order(order)
     require_defaults(name, order=order in ("C", "F", None) or layouts.follows_c_order(x.form.strides))
     return bool(order == "F")
 
@@ -60,7 +61,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 def ravel(a: Any, order: str = "C") -> Any:
     """Unlike a reshape, it copies unless the array is contiguous."""
     x = as_viewable(a)
-    if order == "K" and x.form.strides is not None and all(x.form.strides):
+    if layouts.as_order(order) == "K" and x.form.strides is not None and all(x.form.strides):
         x, order = x.permuted(layouts.slowest_first(x.form.strides)), "C"
     x = x.permuted() if _is_fortran(x, order, "ravel") else x
     if x.form.strides is None or not layouts.is_static(x.sizes):
@@ -73,7 +74,7 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     x = as_viewable(a)
     ones = [at for at, size in enumerate(x.sizes) if isinstance(size, int) and size == 1]
     if axis is None and not layouts.is_static(x.sizes):
-        agog_function("squeeze")(x.read())  # refuses
+        agog_function("squeeze")(x.read())  # This raises, since a length that varies might be 1.
     if not set(axes := ones if axis is None else as_axes(axis, x.ndim)) <= set(ones):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
     return x[(*(0 if at in axes else slice(None) for at in range(x.ndim)), ...)] if axes else x

@@ -68,7 +68,7 @@ def _iterated(values: Iterable[Any], seen: dict[int, Any]) -> Iterator[Any]:
 class EagerShadows:
     def __init__(self) -> None:
         self._wholes: dict[int, tuple[Any, NumpyArray]] = {}  # by the id of the root
-        self._known: dict[int, tuple[Any, NumpyArray]] = {}  # by that of the array
+        self._known: dict[int, tuple[Any, NumpyArray]] = {}  # by the id of the array
 
     def current(self, x: Any) -> Any:
         """What holds the elements of `x` now: its shadow, or else itself."""

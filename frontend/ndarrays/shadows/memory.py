@@ -44,7 +44,7 @@ def is_same_memory(a: Any, b: Any) -> bool:
 
 
 def are_apart(written: int, *arrays: Any) -> bool:
-    """Whether none of the first few arrays shares an element with any other."""
+    """Whether none of the first `written` arrays shares an element with any other."""
     if len({id(x) for x in arrays if type(x) is np.ndarray and type(x.base) in _OWNERS}) == len(arrays):
         return True
     pairs = ((a, b) for at, a in enumerate(arrays[:written]) for b in arrays[at + 1 :])
@@ -100,7 +100,7 @@ def _memory_order(array: Any) -> tuple[int, ...] | None:
 
 
 def _as_slices(array: Any, order: Any, first: int, shape: Any, strides: Any) -> tuple[Step, ...] | None:
-    """For a view each of whose axes runs along one of the array's."""
+    """The steps to a view as a basic index and a transpose, or None if its axes are not the array's own."""
     own = form_of(array).strides or ()
     corner = dict(zip(order, map(int, np.unravel_index(first, array.transpose(order).shape)), strict=True))
     key: list[Any] = [corner[axis] for axis in range(array.ndim)]

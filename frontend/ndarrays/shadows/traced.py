@@ -46,7 +46,7 @@ from agog.runtime.python import stepping
 
 
 def _footprints() -> list[Footprint]:
-    """The open ones, the outermost first."""
+    """The footprints of the bodies that are being traced, the outermost first."""
     found: list[Footprint] = getattr(stepping.current.stepper, "footprints", [])
     return found
 
@@ -67,7 +67,7 @@ class Shadow:
 
 
 class Fresh(Shadow):
-    """`home` is the footprint of the body or the region that made the array.
+    """The shadow of an array that the traced code made. `home` is the footprint of the body that made it.
 
     Attributes:
         is_suspect: Whether NumPy may have changed the array since the shadow was made.
@@ -107,7 +107,7 @@ class Fresh(Shadow):
 
 
 class Outside(Shadow):
-    """`source` is the array's, or with `is_part` that of one which it is a view of."""
+    """The shadow of an argument or a capture. With `is_part`, the array is a view of the `source`."""
 
     def __init__(
         self, array: Any, tensor: Tensor, source: Source | None, is_live: bool, is_part: bool = False
@@ -126,7 +126,10 @@ class Outside(Shadow):
         return self._first.value
 
     def before_write(self) -> None:
-        """What the body has done with the array so far may have missed the write, so it must start again."""
+        """Refuse the first write to a capture, and ask for another trace that expects it.
+
+        What the body has done with the array so far, such as taking views of it, would miss the write.
+        """
         if overlaps_itself(self.array):
             raise refusal("this writes to an array whose elements overlap one another", "Pass a copy")
         if self.may_be_written:
@@ -148,9 +151,9 @@ class Outside(Shadow):
 class TracedShadows:
     def __init__(self) -> None:
         self._fresh: dict[int, Fresh] = {}  # by the id of the root
-        self._outside: dict[int, Outside] = {}  # by that of each array that is all of it
-        self._stand_ins: dict[int, tuple[Any, NumpyArray]] = {}  # by that of the array
-        self._owners: dict[int, Shadow] = {}  # by that of the cell's tensor
+        self._outside: dict[int, Outside] = {}  # by the id of each array that has just those elements
+        self._stand_ins: dict[int, tuple[Any, NumpyArray]] = {}  # by the id of the array
+        self._owners: dict[int, Shadow] = {}  # by the id of the cell's tensor
 
     # Finding a stand-in
 
@@ -247,7 +250,7 @@ class TracedShadows:
     # What the observer and the converter ask
 
     def is_stale(self, x: Any) -> bool:
-        """Whether code that is not observed would find old elements in this array. It may change them."""
+        """Whether unobserved code would find old elements in this array. Notes that it may change them."""
         if type(shadow := self._find(x)) is Fresh:
             shadow.is_suspect = True
         return shadow is not None and shadow.is_live

@@ -154,7 +154,7 @@ def test_an_op_callback_may_convert_to_look_but_not_to_replace():
         return outputs
 
     def replace(op_type, inputs, attrs, outputs, **_):
-        return [np.clip(outputs[0], 0, 5)]
+        return [np.clip(np.asarray(outputs[0]), 0, 5)]
 
     with ag.op_callback(look):
         assert ag.grad(lambda x: x * 3)(2.0).item() == 3

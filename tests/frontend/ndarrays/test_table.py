@@ -158,6 +158,38 @@ def test_under_a_tape(source):
     assert_is_gradient(gradients, loss, point)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.sum(a), np.mean(a), np.max(a), np.amin(a), np.argmax(a), np.argmin(a), np.real(a), np.imag(a)",
+        "np.std(a), np.var(a), np.prod(a), np.cumsum(a), np.cumprod(a), np.all(a), np.any(a), np.argsort(a)",
+        "np.clip(a, 0.3, 0.6), np.round(a, 1), np.repeat(a, 2), np.take(a, [0]), np.searchsorted(a[0], 2)",
+        "np.reshape(a, 12), np.squeeze(a), np.transpose(a), np.swapaxes(a, 0, 1), np.moveaxis(a, 0, 1)",
+    ],
+)
+def test_a_function_that_calls_a_method_treats_every_tensor_alike(source):
+    function, x = function_of(source)[0], ag.asarray(operand("a", float))
+    expected = function(x)
+    kinds, leaves = traced_leaves(lambda a: function(ag.asarray(a)), [x.numpy()])
+    with ag.GradientTape() as tape:
+        tape.watch(x)
+        assert list(map(kind_of, function(x))) == kinds == list(map(kind_of, expected))
+    for actual, wanted in zip(leaves, expected, strict=True):
+        assert_close(actual, np.asarray(wanted))
+
+
+def test_at_does_not_truncate_a_float_that_a_loop_carries():
+    @ag.function
+    def scale(counts, steps):
+        factor = 1.0
+        while factor < steps:
+            factor += 0.5
+        np.multiply.at(counts, [0], factor)
+
+    with pytest.raises(ag.errors.TraceError, match=r"multiply\.at"):
+        scale(np.array([2, 2]), np.array(1.2))
+
+
 def test_every_entry_has_a_case():
     text = " ".join(CALLS + COMPILED)
     by_objects = {np.vectorize.__call__, type(np.r_).__getitem__}
