@@ -1,8 +1,8 @@
 """The intermediate representation: a graph of operations on typed SSA values, as in MLIR.
 
 `graph.py` has the structure, `primitive.py` the record that defines an op, and `text/` the printer and the
-parser. The three dialects are `ops/` (`ag`: whole tensors), `kernel.py` (loop nests) and `buffer.py`
-(memory). Nothing here imports the rest of agog.
+parser. The dialects are `ops/` (`ag`: whole tensors), `kernel.py` (loop nests), `buffer.py` (memory),
+`scalar.py` (loads and stores) and `stack.py` (the undo log). Nothing here imports the rest of agog.
 """
 
 from agog.ir.graph import Graph, Operation, Value

@@ -17,7 +17,7 @@ from agog.ir.types import Shape, TensorType
 
 _NAN = {"f": math.nan, "c": complex(math.nan, math.nan)}
 _DOUBLE = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
-# Rows. Beyond this LAPACK's iteration is blocked, and takes another course when it computes no vectors.
+# With more rows than this LAPACK uses a blocked iteration, so `eig` and `eigvals` may differ in their order.
 _ONE_ORDER_UP_TO = 75
 
 

@@ -89,5 +89,5 @@ def canonical_strides(shape: Shape, strides: Shape) -> Shape:
 
 
 def index_dtype(size: int) -> DType:
-    """The narrowest that holds any position or count in a tensor of this size, and so is the fastest."""
+    """The narrowest, and so fastest, dtype that holds any position or count in a tensor of this size."""
     return i32 if less(size, i32.limits[1]) is True else i64

@@ -24,7 +24,7 @@ from agog.ir.ops.elementwise.arithmetic import (
     select,
 )
 from agog.ir.ops.host_fallback import HostFallback
-from agog.ir.ops.views import transpose
+from agog.ir.ops.views import swap_first_axes
 from agog.ir.primitive import Kind, each
 from agog.ir.types import TensorType
 
@@ -93,10 +93,6 @@ all_reduce_max: Collective = _all_reduce("max", ANY, _extreme_derivative, False)
 all_reduce_min: Collective = _all_reduce("min", ANY, _extreme_derivative, False)
 
 
-def _swapped(x: Value) -> Value:
-    return transpose(x, axes=(1, 0, *range(2, len(x.shape))))
-
-
 def _gathered_type(x: TensorType, *, size: int, label: str) -> TensorType:
     require(size > 0, "needs at least one rank")
     return TensorType(x.dtype, (size, *x.shape))
@@ -109,7 +105,7 @@ def _scattered_type(x: TensorType, *, size: int, label: str) -> TensorType:
 
 
 def _gather_batch(op: Operation, _: int, x: Value) -> Value:
-    return _swapped(all_gather(x, **op.attrs))
+    return swap_first_axes(all_gather(x, **op.attrs))
 
 
 # The operands of all the `size` ranks, stacked.
@@ -132,7 +128,7 @@ reduce_scatter: Collective = Collective(
     lambda x, size, label: x[0],
     each(lambda g, r, x, size, label: all_gather(g, size=size, label=_of_gradient(label))),
     is_linear=True,
-    batching=lambda op, _, x: reduce_scatter(_swapped(x), **op.attrs),
+    batching=lambda op, _, x: reduce_scatter(swap_first_axes(x), **op.attrs),
     attributes={"size": attr.INTEGER, "label": attr.STRING},
 )
 

@@ -1,5 +1,4 @@
-"""The record of an op that is not a loop nest, such as a sort, and so has a hand-written
-kernel on each target."""
+"""The record of an op that is not a loop nest, such as a sort, and so has its own kernel on each target."""
 
 from __future__ import annotations
 

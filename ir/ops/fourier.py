@@ -49,7 +49,7 @@ def is_smooth(size: int) -> bool:
 
 
 def bluestein_size(size: int) -> int:
-    """That of the convolution which gives a transform of this size. It has only a small odd factor."""
+    """The length of Bluestein's convolution for this size: a power of two times a small odd number."""
     return min(odd << ((2 * size - 2) // odd).bit_length() for odd in (1, 3, 5, 7, 9, 15, 35))
 
 

@@ -244,7 +244,10 @@ def _scatter(x: Any, update: Any, *indices: Any, accumulate: bool) -> Any:
 
 
 def _are_last_writes(sizes: Shape, indices: Sequence[Value]) -> Value:
-    """Whether no later index is the same. A few are compared in pairs, and many number the places."""
+    """For each index of a scatter, whether no later one is the same.
+
+    A few indices are compared in pairs. For many, each scatters its own position, and sees if it stayed.
+    """
     shape, count = indices[0].shape, indices[0].type.size
     if 0 < count * count < math.prod(sizes) // 4:
         clamped = (minimum(maximum(x, 0), size - 1) for x, size in zip(indices, sizes, strict=True))

@@ -204,8 +204,7 @@ def matrix_transpose(x: Value) -> Value:
 
 
 def _batched_matmul(op: Operation, size: int, a: Value, b: Value) -> Value:
-    """If only `a` is batched, or `b` is a batch of vectors, fold the batch into the rows
-    of one large matmul."""
+    """If only `a` is batched, or `b` is a batch of vectors, fold the batch into the rows of one matmul."""
     *batch, rows, columns = op.result.shape
     rank = len(op.result.shape)
     if b.type == op.operands[1].type:

@@ -99,7 +99,7 @@ unfold = View(
 
 
 def padded(x: Value, widths: Sequence[tuple[int, int]], fill: float) -> Value:
-    """`x` with so many elements of `fill` before and after each of its last axes, or without so many."""
+    """Pad each of the last axes with `fill`, by its `(before, after)`. A negative width drops elements."""
     first, shape, kept, sources, targets = len(x.shape) - len(widths), list(x.shape), [], [], []
     for axis, (before, after) in enumerate(widths, first):
         shape[axis] += before + after

@@ -71,8 +71,7 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 def _reshape_strides(x: TensorType, *, shape: Shape) -> Shape | None:
-    """Strides for a reshape with no copy, or None. Old axes can merge only if they are
-    evenly spaced in memory."""
+    """Strides for a reshape with no copy, or None. Axes can merge only if they are evenly spaced."""
     if x.is_dense:
         return dense_strides(shape)
     old = [(size, stride) for size, stride in zip(x.shape, x.layout, strict=True) if size != 1]
@@ -144,8 +143,7 @@ def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 def _unbroadcast(g: Value, r: Value, x: Value, *, shape: Shape) -> Value:
-    """`broadcast` and `reduce_sum` are each other's derivative, so this one finds the
-    other in the registry."""
+    """It finds `reduce_sum` by name, since that op's module imports this one."""
     stretched = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
     return reshaped(PRIMITIVES["ag.reduce_sum"](g, axes=stretched), x.shape)
 
@@ -184,6 +182,10 @@ def reshaped(x: Value, shape: Shape) -> Value:
 def transposed(x: Value, axes: Sequence[int]) -> Value:
     """`transpose`, which emits nothing if the order is the same."""
     return x if list(axes) == sorted(axes) else transpose(x, axes=tuple(axes))
+
+
+def swap_first_axes(x: Value) -> Value:
+    return transpose(x, axes=(1, 0, *range(2, len(x.shape))))
 
 
 def stretched(x: Value, shape: Shape) -> Value:

@@ -1,6 +1,7 @@
 """Symbolic sizes: ints that stand for the sizes of a call, so that one trace and one plan serve many.
 
-`symbols.py` has `Size`, `choices.py` choices that need no guard, and `substitution.py` replaces symbols.
+`symbols.py` defines `Size`. `choices.py` has a `minimum`, a `select` and comparisons that add no guard.
+`substitution.py` replaces symbols by numbers or by other sizes.
 """
 
 from agog.ir.sizes.choices import (

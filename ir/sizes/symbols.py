@@ -69,9 +69,10 @@ class Symbols:
         return size
 
     def equating_if_needed(self, build: Callable[[], Any]) -> Any:
-        """Call `build`. If it fails, call it again, and let sizes of different forms be equal by a guard.
+        """Call `build`. If it fails, call it again, and now let a guard equate sizes of different forms.
 
-        Until one does, a length that happens to equal some width is not pinned to it.
+        At first `==` holds only for sizes that are equal in every call. So a batch size that happens to equal
+        a layer's width is tied to that width only if some op cannot do without it.
         """
         if self.has_equations or self._may_equate:
             return build()

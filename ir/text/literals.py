@@ -1,5 +1,4 @@
-"""Parses the leaves of IR text: types, numbers, strings, and the lists and records that attributes are
-written as.
+"""Parses the leaves of IR text: types, numbers, strings, and the lists and records in attributes.
 
 It knows nothing of any op. What a literal means is up to the kind of attribute that the op declares.
 """

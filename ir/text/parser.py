@@ -205,11 +205,7 @@ class _Parser:
     ) -> list[TensorType]:
         try:
             types = primitive.result_types(operands, attrs)
-        except (
-            ValueError,
-            LookupError,
-            ArithmeticError,
-        ) as error:  # An added op's rule may raise any of these.
+        except (ValueError, LookupError, ArithmeticError) as error:  # An added op's rule may raise any.
             raise self._tokens.error(name, str(error)[:1000]) from None
         types = [literals.checked_size(self._tokens, name, type) for type in types]
         if declared not in (None, types):

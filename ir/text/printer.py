@@ -1,5 +1,4 @@
-"""Prints graphs, in one syntax for every dialect. The parser reads the text back with every
-bit of every number."""
+"""Prints graphs, in one syntax for every dialect. Parsing the text gives back every bit of every number."""
 
 from __future__ import annotations
 

@@ -100,10 +100,9 @@ class Tokens:
             pass
 
     def listed(self, closing: str) -> Iterator[None]:
-        """Yield once for each item of a comma-separated list, which the caller reads, and then take
-        `closing`.
+        """Yield once for each item of a comma-separated list, and then take `closing`.
 
-        Line ends between the items are skipped.
+        The caller reads each item. Line ends between the items are skipped.
         """
         self.skip_lines()
         while not self.accept(closing):

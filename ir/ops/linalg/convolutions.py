@@ -21,9 +21,9 @@ from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.sliding import Sliding
-from agog.ir.ops.views import reshaped, transposed, with_batch_axis
+from agog.ir.ops.views import reshaped, swap_first_axes, with_batch_axis
 from agog.ir.primitive import Kind, Primitive
-from agog.ir.types import Shape, TensorType
+from agog.ir.types import Shape, TensorType, resized
 
 _IMAGES, _FILTERS, _MAPS = range(3)
 _GROUP_AXES = 1, 0, 1
@@ -105,17 +105,13 @@ def _batched(op: Operation, size: int, *operands: Value) -> Value:
     for role, x, old in given:
         if not (is_shared and role == _FILTERS):
             x, axis = with_batch_axis(x, old, size), 0 if is_shared else _GROUP_AXES[role]
-            shape = *old.shape[:axis], size * old.shape[axis], *old.shape[axis + 1 :]
-            x = reshaped(_swapped(x) if axis else x, shape)
+            shape = resized(old.shape, axis, size * old.shape[axis])
+            x = reshaped(swap_first_axes(x) if axis else x, shape)
         folded.append(x)
     result, shape = op.primitive(*folded, **op.attrs), op.result.shape
     if is_shared or not _GROUP_AXES[gives]:
         return reshaped(result, (size, *shape))
-    return _swapped(reshaped(result, (shape[0], size, *shape[1:])))
-
-
-def _swapped(x: Value) -> Value:
-    return transposed(x, (1, 0, *range(2, len(x.shape))))
+    return swap_first_axes(reshaped(result, (shape[0], size, *shape[1:])))
 
 
 def _convolution(name: str, gives: int) -> Convolution:
