@@ -9,7 +9,7 @@ from importlib.metadata import version
 from agog.backend import jit
 from agog.backend.machine import host
 from agog.frontend import VERSION
-from agog.frontend.cli.files import Failure
+from agog.frontend.cli.files import Failure, write
 from agog.ir.text.printer import FORMAT_VERSION
 from agog.runtime.compile import disk_cache
 from agog.runtime.context import default_threads
@@ -38,14 +38,14 @@ def info(_: Namespace) -> None:
         "devices": ", ".join(map(str, devices())),
         "cache": _NO_CACHE if folder is None else f"{folder} ({_sized(disk_cache.sizes())})",
     }
-    for name, text in rows.items():
-        print(f"{name:9}{text}")
+    write("-", "".join(f"{name:9}{text}\n" for name, text in rows.items()))
 
 
 def cache(options: Namespace) -> None:
     if (folder := disk_cache.folder()) is None:
         raise Failure(f"agog: the disk cache is {_NO_CACHE}")
     try:
-        print(folder if options.action == "path" else f"removed {_sized(disk_cache.clear())} from {folder}")
+        text = folder if options.action == "path" else f"removed {_sized(disk_cache.clear())} from {folder}"
     except OSError as error:
         raise Failure(f"agog: cannot clear {folder}: {error.strerror}") from None
+    write("-", f"{text}\n")

@@ -1,5 +1,6 @@
 """The `agog` command, and `AGOG_DUMP`."""
 
+import io
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from agog.backend.machine import Machine
 from agog.frontend.cli import building
 from agog.frontend.cli.main import main
 from agog.passes.manager import all_passes
+from agog.runtime.compile import disk_cache
 
 TEXT = """func @f(%x: tensor<8xf32>) {
   %a = ag.exp %x
@@ -104,6 +106,16 @@ def test_ops_and_passes_of_ones_own(tmp_path):
     assert first.stdout.count("mine.twice") == 2
     second = agog("opt", "--load", str(tmp_path / "mine.py"), "--emit", "optimized", stdin=first.stdout)
     assert second.stdout.count("ag.add") == 2
+
+
+@pytest.mark.parametrize("arguments", [["info"], ["cache", "path"]], ids=" ".join)
+def test_a_path_is_written_as_utf8_to_a_pipe_with_a_windows_code_page(arguments, tmp_path):
+    (folder := tmp_path / "缓存").mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(disk_cache, "folder", lambda: folder)
+        patch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+        assert main(arguments) == 0
+    assert str(folder) in pipe.buffer.getvalue().decode()
 
 
 @pytest.mark.slow
