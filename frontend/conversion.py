@@ -205,7 +205,7 @@ def from_python(data: Any, types: set[type], wanted: DType | None, device: Devic
         with np.errstate(over="ignore"):
             array = nearest(data, bf16) if dtype is bf16 else np.array(data, dtype.dtype)
     except OverflowError as error:
-        if "C long" not in str(error):
+        if "C long" not in str(error) and "too big" not in str(error):  # The latter is on Windows.
             raise
         raise OverflowError(
             f"a Python integer is out of bounds for {dtype}: give a dtype that holds it"

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+STACK_BYTES = (2 if sys.platform == "win32" else 8) << 20  # about what each of Python's threads has
 
 now = time.perf_counter  # On each system, this is the clock that `libc.nanoseconds` reads.
 

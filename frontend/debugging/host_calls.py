@@ -14,6 +14,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from agog.backend.system.process import STACK_BYTES
 from agog.frontend import tree
 from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.host_numbers import HostNumber, pinned
@@ -29,7 +30,8 @@ from agog.runtime.context import UNSEEN, context
 from agog.runtime.executor import execution
 from agog.runtime.locations import on_behalf_of, user_location
 
-MAX_DEPTH = 32  # Each nested call puts a large key on the C stack, which Python's recursion limit ignores.
+# Each nested call puts large keys on the C stack, which Python's recursion limit ignores.
+MAX_DEPTH = STACK_BYTES // (256 << 10)
 _CLASSES = {"b": bool, "i": int, "f": float, "c": complex}
 
 

@@ -6,6 +6,7 @@ import gc
 import inspect
 import io
 import math
+import sys
 import weakref
 
 import pytest
@@ -227,9 +228,10 @@ def test_callbacks_nest_to_a_limit(stage):
     def count_down(n):
         ag.debug.callback(lambda n: n.item() and count_down(n - 1), n)
 
-    count_down(ag.asarray(31))
-    with pytest.raises(RecursionError, match="32 deep"):
-        count_down(ag.asarray(32))
+    limit = 8 if sys.platform == "win32" else 32
+    count_down(ag.asarray(limit - 1))
+    with pytest.raises(RecursionError, match=f"{limit} deep"):
+        count_down(ag.asarray(limit))
     count_down(ag.asarray(1))
 
 
