@@ -5,13 +5,11 @@ import threading
 
 import numpy as np
 import pytest
-from support import assert_same_bits, counting, run_python
+from support import assert_same_bits, both_ways, counting, in_thread, run_python
 
 import agog as ag
 from agog.frontend import constants
 from agog.runtime.context import context
-
-both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 
 SCOPES = {
     "runs_eagerly": ag.run_functions_eagerly,
@@ -28,14 +26,6 @@ SCOPES = {
 
 def state():
     return {name: getattr(context, name) for name in [*SCOPES, "trace", "is_muted"]}
-
-
-def in_thread(function):
-    results = []
-    thread = threading.Thread(target=lambda: results.append(function()))
-    thread.start()
-    thread.join()
-    return results[0]
 
 
 def op_names(function, *args):
@@ -72,7 +62,7 @@ def test_a_new_thread_starts_from_the_defaults(stage):
             for scope in SCOPES.values():
                 stack.enter_context(scope())
             ours = state()
-            seen.append(in_thread(lambda: (state(), (x + x).tolist())))
+            seen.append(in_thread(lambda: (state(), (x + x).tolist())).result())
             assert seen[0][0].pop("executor") not in (ours["executor"], defaults.pop("executor"))
 
     stage(look)()
@@ -156,7 +146,7 @@ def test_a_scope_may_be_kept_and_entered_again_or_decorate_a_function(name):
     with scope:
         inside = state()
         with scope:
-            assert in_thread(scope(lambda: state()[name])) == inside[name] != before[name]
+            assert in_thread(scope(lambda: state()[name])).result() == inside[name] != before[name]
         assert state() == inside
     assert scope(state)() == inside and state() == before
 

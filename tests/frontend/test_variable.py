@@ -6,14 +6,12 @@ import pickle
 
 import numpy as np
 import pytest
-from support import counting
+from support import both_ways, counting
 
 import agog as ag
 from agog.errors import TraceError
 
 X = ag.asarray([1.0, 2.0])
-
-both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 
 
 @both_ways

@@ -7,15 +7,13 @@ import warnings
 
 import numpy as np
 import pytest
-from support import counting, needs_fast_path, run_python
+from support import both_ways, counting, needs_fast_path, run_python
 
 import agog as ag
 from agog import extend
 from agog.errors import PlacementError, TraceError
 
 ag.configure(cpu_devices=2)
-
-both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 
 
 def on(number, value=(1.0, 2.0), dtype=None):

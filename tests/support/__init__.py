@@ -89,12 +89,13 @@ def run_python(code, **environment):
 
 
 # A line for such a program, which defines `peak_bytes()`: the most memory that it has had resident.
-DEFINE_PEAK_BYTES = (
-    "import psutil; peak_bytes = lambda: psutil.Process().memory_info().peak_wset"
-    if sys.platform == "win32"
-    else "import resource; peak_bytes = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss"
-    f" * {1 if sys.platform == 'darwin' else 1024}"
-)
+DEFINE_PEAK_BYTES = {
+    "win32": "import psutil; peak_bytes = lambda: psutil.Process().memory_info().peak_wset",
+    "darwin": "import resource; peak_bytes = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss",
+    # Here `ru_maxrss` starts at the peak of the parent process, which would hide any growth below that.
+    "linux": "import pathlib; peak_bytes = lambda: 1024 * int("
+    "pathlib.Path('/proc/self/status').read_text().split('VmHWM:')[1].split()[0])",
+}[sys.platform]
 
 PATIENCE = 60  # seconds, after which a test takes a wait for a hang
 

@@ -242,10 +242,15 @@ PROGRAM = """
 
 static float x[900 * 70], gradient[900 * 70], value;
 
+/* In kilobytes. The peak that getrusage gives would start at that of the parent process. */
 static long peak(void) {
-  struct rusage usage;
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss;
+  char line[256];
+  long kilobytes = -1;
+  FILE *status = fopen("/proc/self/status", "r");
+  while (fgets(line, sizeof line, status)) sscanf(line, "VmHWM: %ld", &kilobytes);
+  fclose(status);
+  if (kilobytes < 0) abort();
+  return kilobytes;
 }
 
 static int calls(int count) {

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from support import assert_same_bits, counting, every_way
+from support import assert_same_bits, both_ways, counting, every_way
 
 import agog as ag
 from agog.ir import verify
@@ -306,7 +306,7 @@ MISMATCHES = {
 }
 
 
-@pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
+@both_ways
 @pytest.mark.parametrize("message", MISMATCHES)
 def test_an_error_names_the_leaf_both_types_and_the_line(message, stage):
     with pytest.raises((TypeError, ValueError), match=re.escape(message)) as caught:
@@ -340,7 +340,7 @@ def test_a_body_may_make_a_variable_only_if_it_keeps_it():
         ag.scan(lambda c, _: (c + ag.Variable(1), None), 0, length=3)
 
 
-@pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
+@both_ways
 def test_callbacks_see_control_flow_and_can_replace_its_outputs(stage):
     seen = []
 

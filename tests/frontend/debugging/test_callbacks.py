@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import assert_same_bits, counting, needs_fast_path
+from support import assert_same_bits, both_ways, counting, needs_fast_path
 
 import agog as ag
-
-both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 
 
 class Call(NamedTuple):

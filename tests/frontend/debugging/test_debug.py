@@ -3,24 +3,16 @@
 import collections
 import functools
 import gc
-import inspect
 import io
 import math
 import weakref
 
 import pytest
-from support import counting, run_python
+from support import both_ways, counting, run_python
+from support.converting import line_of
 
 import agog as ag
 from agog.errors import NumericsError, TraceError
-
-both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
-
-
-def line_of(function, text):
-    lines, first = inspect.getsourcelines(function)
-    return f"{__file__}:{first + next(at for at, line in enumerate(lines) if text in line)}"
-
 
 # print
 

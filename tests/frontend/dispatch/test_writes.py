@@ -57,7 +57,7 @@ def fill(part):
     part[0] = 5
 
 
-def line_of(error):
+def cited_lines(error):
     """The source of each line of this file that a message cites."""
     with open(__file__) as file:
         lines = file.readlines()
@@ -76,7 +76,7 @@ def test_a_tensor_cannot_be_used_after_a_write_to_its_view(stage, view):
     for _ in TWICE:
         with pytest.raises(TypeError, match=CURE) as error:
             stage(f)()
-        assert line_of(error) == ["return x + 1", "part[0] = 5"]
+        assert cited_lines(error) == ["return x + 1", "part[0] = 5"]
 
 
 @both_ways
@@ -86,7 +86,7 @@ def test_a_write_to_a_view_of_a_variable_is_refused_at_once(stage, view):
     for f in (lambda: fill(VIEWS[view](v)), lambda: stage(lambda v: fill(VIEWS[view](v)))(v)) * 2:
         with pytest.raises(TypeError, match=CURE) as error:
             stage(f)()
-        assert line_of(error) == ["part[0] = 5"]
+        assert cited_lines(error) == ["part[0] = 5"]
     assert v.tolist() == [[0, 0], [0, 0]]
 
 

@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import pytest
+from support import both_ways
 
 import agog as ag
 
@@ -17,7 +18,7 @@ WAYS = {
     "staged outside": lambda f: ag.function(ag.grad(f)),
     "staged all over": lambda f: ag.function(ag.grad(ag.function(lambda x, g=ag.function(f): g(x)))),  # noqa: B008
 }
-every_way = pytest.mark.parametrize("grad", WAYS.values(), ids=WAYS)
+every_grad = pytest.mark.parametrize("grad", WAYS.values(), ids=WAYS)
 
 
 def always_gives(f, expected, x=X):
@@ -31,26 +32,26 @@ def square(x):
     return y, lambda g: g * 3 * y
 
 
-@every_way
+@every_grad
 def test_the_rule_replaces_the_gradient(grad):
     always_gives(grad(lambda x: (square(square(x)) + x).sum()), [10, 577])
 
 
-@every_way
+@every_grad
 @pytest.mark.parametrize("inner", WAYS.values(), ids=WAYS)
 def test_second_order_goes_through_the_rule(grad, inner):
     slope = inner(lambda x: square(x).sum())
     always_gives(grad(lambda x: slope(x).sum()), [6, 12])
 
 
-@every_way
+@every_grad
 def test_a_rule_may_use_a_custom_gradient(grad):
     f = ag.custom_gradient(lambda x: (x, lambda g: g * square(x)))
     slope = grad(lambda x: f(x).sum())
     always_gives(grad(lambda x: slope(x).sum()), [3, 12])
 
 
-@every_way
+@every_grad
 def test_an_unused_or_integer_output_arrives_as_none(grad):
     @ag.custom_gradient
     def f(x):
@@ -67,7 +68,7 @@ def test_an_unused_or_integer_output_arrives_as_none(grad):
     always_gives(grad(loss), [10, 10])
 
 
-@every_way
+@every_grad
 def test_trees_static_arguments_and_none(grad):
     @ag.custom_gradient
     def f(p, k, ignored, *, offset):
@@ -76,7 +77,7 @@ def test_trees_static_arguments_and_none(grad):
     always_gives(grad(lambda x: f({"a": x, "b": [x]}, 7, x, offset=1.0)["y"].sum()), [7, 7])
 
 
-@every_way
+@every_grad
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (x,)], ids=["bare", "in a tuple"])
 @pytest.mark.parametrize("count", [1, 2])
 def test_one_argument_that_is_a_tuple(grad, wrap, count):
@@ -84,7 +85,7 @@ def test_one_argument_that_is_a_tuple(grad, wrap, count):
     always_gives(grad(lambda x: f((x,) * count).sum()), [3 * count] * 2)
 
 
-@every_way
+@every_grad
 def test_a_method_whose_rule_reads_captures(grad):
     class Reverse:
         k, array, v = -1.0, np.ones(2, np.float32), ag.Variable(1.0)
@@ -103,7 +104,7 @@ def test_a_method_whose_rule_reads_captures(grad):
     always_gives(f, [-12, -4])
 
 
-@every_way
+@every_grad
 def test_a_rule_reads_a_value_of_an_enclosing_function(grad):
     def loss(x):
         scale = x * x
@@ -114,7 +115,7 @@ def test_a_rule_reads_a_value_of_an_enclosing_function(grad):
     always_gives(grad(lambda x: slope(x).sum()), [2, 4])
 
 
-@every_way
+@every_grad
 def test_rules_that_write_one_variable(grad):
     total = ag.Variable([0.0, 0.0], trainable=False)
     spy = ag.custom_gradient(lambda x: (x, lambda g: (total.assign_add(g), g)[1]))
@@ -122,7 +123,7 @@ def test_rules_that_write_one_variable(grad):
     assert total.tolist() == [9, 9]
 
 
-@every_way
+@every_grad
 def test_the_rule_sees_the_random_numbers_of_the_forward_pass(grad):
     @ag.custom_gradient
     def noisy(x):
@@ -136,13 +137,13 @@ def test_the_rule_sees_the_random_numbers_of_the_forward_pass(grad):
     assert [f(X).tolist() for _ in range(3)] == expected
 
 
-@every_way
+@every_grad
 def test_a_rule_may_recompute_with_grad(grad):
     f = ag.custom_gradient(lambda x: (x * x, lambda g: ag.grad(lambda z: (z * z * g).sum())(x)))
     always_gives(grad(lambda x: (f(x) * 2).sum()), [4, 8])
 
 
-@every_way
+@every_grad
 def test_closing_over_a_watched_value_is_an_error(grad):
     def loss(x, guard):
         y = x * 2
@@ -153,7 +154,7 @@ def test_closing_over_a_watched_value_is_an_error(grad):
         grad(lambda x: loss(x, ag.identity))(X)
 
 
-@every_way
+@every_grad
 @pytest.mark.parametrize(
     ("f", "error", "message"),
     [
@@ -291,7 +292,7 @@ class Scale:
         return g * self.v
 
 
-@every_way
+@every_grad
 @pytest.mark.parametrize("wrap", [lambda f: f, ag.function, ag.vmap, ag.checkpoint])
 def test_a_rule_reads_a_variable_as_it_was_in_the_forward_pass(grad, wrap):
     layer = Scale()
@@ -309,7 +310,7 @@ def test_a_rule_reads_a_variable_as_it_was_in_the_forward_pass(grad, wrap):
     assert layer.v.item() == 400
 
 
-@pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
+@both_ways
 def test_writes_between_the_passes(stage):
     v, c = ag.Variable(2.0), ag.asarray([3.0, 3.0])
     scaled = ag.function(lambda g: g * v)
@@ -378,7 +379,7 @@ def test_a_rule_reads_the_elements_of_the_forward_pass():
     assert pullback(1.0)[0].item() == 2
 
 
-@every_way
+@every_grad
 def test_each_iteration_of_a_loop_keeps_its_own_value_of_a_variable(grad):
     v = ag.Variable(0.0, trainable=False)
     f = ag.custom_gradient(lambda x: (x, lambda g: g * v))
@@ -390,7 +391,7 @@ def test_each_iteration_of_a_loop_keeps_its_own_value_of_a_variable(grad):
     always_gives(grad(loss), [1, 2])
 
 
-@every_way
+@every_grad
 def test_rules_that_read_and_then_write_a_variable(grad):
     total = ag.Variable([0.0, 0.0], trainable=False)
     spy = ag.custom_gradient(lambda x: (x, lambda g: (total.assign(total + g), g)[1]))

@@ -5,13 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import counting, every_way
+from support import both_ways, counting, every_way
 
 import agog as ag
 
 X = ag.asarray([1.0, 2.0])
-
-both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 
 
 def always_gives(f, expected, *args):
@@ -256,25 +254,6 @@ def test_no_zeros_are_built_for_an_unused_output():
     with counting() as change:
         assert tape.gradient(used, X).tolist() == [2, 2]
     assert change["allocated_bytes"] < 1000
-
-
-@pytest.mark.parametrize(
-    ("f", "x", "expected"),
-    [
-        (ag.max, [1, 3, 3], [0, 0.5, 0.5]),
-        (lambda x: ag.minimum(x, 1.0), [0, 1, 2], [1, 0.5, 0]),
-        (ag.nn.relu, [-1, 0, 1], [0, 0, 1]),
-        (ag.abs, [-1, 0, 1], [-1, 0, 1]),
-        (lambda x: x[[0, 0, 2]], [1, 2, 3], [2, 0, 1]),
-        (lambda x: x**0 + x**1 + x**2 + x**2.5, [0, 0, 0], [1, 1, 1]),
-        (lambda x: 0.0**x, [1, 2, 3], [0, 0, 0]),
-        (ag.prod, [2, 0, 3], [0, 6, 0]),
-        (ag.prod, [0, 0, 3], [0, 0, 0]),
-        (lambda x: ag.where(x > 0, ag.sqrt(ag.where(x > 0, x, 1.0)), 0.0), [-1, 0, 4], [0, 0, 0.25]),
-    ],
-)
-def test_gradients_at_ties_and_zeros(f, x, expected):
-    always_gives(lambda x: gradient(f, x), expected, ag.asarray(x, ag.float32))
 
 
 def test_the_unused_branch_of_where_can_leak_nan():

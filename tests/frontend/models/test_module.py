@@ -338,7 +338,7 @@ def test_a_variable_may_not_be_only_in_a_set():
             listing()
 
 
-@pytest.mark.parametrize("stage", [lambda f: f, ag.function])
+@both_ways
 @pytest.mark.parametrize(
     "new", [lambda w: w * 0.5, lambda w: np.zeros(w.shape), lambda w: 0.5, lambda w: [1.0]]
 )

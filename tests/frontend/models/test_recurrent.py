@@ -1,19 +1,17 @@
 """The recurrent layers and cells against PyTorch's, under the transforms, and with lengths that change."""
 
 import copy
-import os
 import pickle
 
 import numpy as np
 import pytest
 from support import both_ways, counting, interpreted, needs_fast_path
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
 from agog import nn
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-EXHAUSTIVE = bool(os.environ.get("AGOG_TEST_EXHAUSTIVE"))
 
 
 def normal(*shape, dtype=np.float64):

@@ -1,6 +1,5 @@
 """Each of NumPy's functions and methods that agog takes over gives NumPy's result, and has its gradient."""
 
-import os
 import re
 import warnings
 import zlib
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 from support import interpreted
 from support.numpy_calls import CALLS, COMPILED, function_of, operand
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
 from agog.frontend.ndarrays import calling, methods
@@ -16,7 +16,6 @@ from agog.frontend.ndarrays.functions import TABLE, ufuncs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-IS_EXHAUSTIVE = bool(os.environ.get("AGOG_TEST_EXHAUSTIVE"))
 OTHER_DTYPES = "float32", "int64", "int8", "uint8", "bool", "complex128", "float16"
 ERRORS = IndexError, OverflowError, TypeError, ValueError
 # agog computes these, where NumPy raises.
@@ -32,7 +31,7 @@ _HAS_TIES = "argsort|argpartition"  # NumPy's sort is not stable.
 
 def sample(items, source, count):
     start = zlib.crc32(source.encode())
-    return items if IS_EXHAUSTIVE else [items[(start + at) % len(items)] for at in range(count)]
+    return items if EXHAUSTIVE else [items[(start + at) % len(items)] for at in range(count)]
 
 
 def kind_of(x):
@@ -147,7 +146,7 @@ def test_gradient_in_a_trace(source):
     assert_is_gradient(interpreted(gradient, *point), loss, point)
 
 
-@pytest.mark.parametrize("source", ON_TAPES if IS_EXHAUSTIVE else ON_TAPES[1::32])
+@pytest.mark.parametrize("source", ON_TAPES if EXHAUSTIVE else ON_TAPES[1::32])
 def test_under_a_tape(source):
     loss, point = loss_of(source)
     (_, leaves), gradients = ag.value_and_grad(loss, tuple(range(len(point))), has_aux=True)(*point)

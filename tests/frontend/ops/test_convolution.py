@@ -100,7 +100,7 @@ def test_attention_with_a_bias_that_is_learnt():
     assert_like_torch("attention", [(2, 4, 8), (2, 6, 8), (2, 6, 3), (4, 6)], theirs=theirs)
 
 
-@pytest.mark.parametrize("stage", [lambda f: f, ag.function])
+@both_ways
 @pytest.mark.parametrize("as_floats", [False, True])
 def test_a_fully_masked_row_gives_zeros_and_no_gradient(device, stage, as_floats):
     q, k, v = ag.random.normal((3, 3, 4), key=ag.random.key(0))

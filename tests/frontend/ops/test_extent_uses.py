@@ -41,7 +41,7 @@ def once_in_a_loop(function):
     return looped
 
 
-both_ways = pytest.mark.parametrize("place", [lambda f: f, once_in_a_loop], ids=["top", "loop"])
+in_both_places = pytest.mark.parametrize("place", [lambda f: f, once_in_a_loop], ids=["top", "loop"])
 
 
 # Eager code
@@ -83,7 +83,7 @@ def test_extreme_bounds_do_not_wrap(k):
     assert_same_outcome(outcome(ag.function(slices), *args), outcome(slices, *args))
 
 
-@both_ways
+@in_both_places
 @pytest.mark.parametrize("size", [0, 1])
 def test_short_axes(size, place):
     def short(x, k):
@@ -95,7 +95,7 @@ def test_short_axes(size, place):
         assert_same_outcome(outcome(ag.function(place(short)), *args), outcome(short, *args))
 
 
-@both_ways
+@in_both_places
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int8", "complex64"])
 def test_elementwise_results_have_the_eager_bits(dtype, place):
     def mapped(x, k):
@@ -108,7 +108,7 @@ def test_elementwise_results_have_the_eager_bits(dtype, place):
     )
 
 
-@both_ways
+@in_both_places
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "uint8", "bool", "complex64"])
 def test_reductions_have_the_eager_dtypes(dtype, place):
     def reduced(x, k):
@@ -155,7 +155,7 @@ def test_a_long_float32_sum_does_not_stall():
     assert [each.item() for each in ag.function(once_in_a_loop(sums))(x, ag.asarray(65))] == [2**24 + 64] * 2
 
 
-@both_ways
+@in_both_places
 def test_what_is_outside_puts_no_nan_in_a_gradient(place):
     def loss(x, w, k):
         r, kept = x[:k], x[ag.arange(5) < k]
@@ -172,13 +172,13 @@ def test_what_is_outside_puts_no_nan_in_a_gradient(place):
     assert_same_outcome(found, as_plain_python(derivatives, *args))
 
 
-@both_ways
+@in_both_places
 def test_padding_never_ties_for_a_maximum(place):
     gradient = ag.function(ag.grad(place(lambda x, k: x[:k].max())))
     assert gradient(*tensors([-np.inf, -np.inf, 1.0, 2.0], 2)).tolist() == [0.5, 0.5, 0, 0]
 
 
-@both_ways
+@in_both_places
 def test_only_the_indices_inside_are_checked(place):
     staged = ag.function(place(lambda x, p, k: (x[p[:k]].sum(), x.at[p[:k]].add(1), x[:0][p[: k - 2]].sum())))
     x, p = tensors(X, [1, -1, 99])
@@ -689,7 +689,7 @@ UNPACKED = {
 }
 
 
-@both_ways
+@in_both_places
 @pytest.mark.parametrize("shape", [(8,), (2, 4)])
 @pytest.mark.parametrize("name", UNPACKED)
 def test_what_a_mask_selects_is_not_packed_to_be_reduced_or_put_back(name, shape, place):

@@ -6,7 +6,6 @@ rest, with the gradients and the batches. With AGOG_TEST_EXHAUSTIVE=1 all are co
 
 import importlib.util
 import inspect
-import os
 import pickle
 import re
 import warnings
@@ -15,12 +14,12 @@ import numpy as np
 import pytest
 from support import ROOT, both_ways, counting, interpreted, needs_fast_path, run_python
 from support.numpy_table import FIXED, NAMES, OPERANDS, ROWS, VARYING_ROWS, Call
+from support.op_table import EXHAUSTIVE
 from support.stablehlo_consumers import consumer
 
 import agog as ag
 from agog.frontend.ops.numpy_names import PLACEHOLDERS
 
-EXHAUSTIVE = os.environ.get("AGOG_TEST_EXHAUSTIVE") == "1"
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row[0].text[3:])
 v, w, m, t, i = *(OPERANDS[name] for name in "vwmt"), FIXED["i"]
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from support import counting
+from support import both_ways, counting
 
 import agog as ag
 
 
 @pytest.mark.parametrize("size", [0, 1, 3, 5])
 @pytest.mark.parametrize("wrap", [int, ag.asarray])
-@pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
+@both_ways
 @pytest.mark.filterwarnings("ignore:.*trac")
 def test_a_window_fits_or_is_an_index_error(size, wrap, stage):
     x = np.arange(10.0).reshape(2, 5)

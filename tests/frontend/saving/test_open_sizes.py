@@ -19,15 +19,6 @@ VECTOR, MATRIX = TensorSpec([None]), TensorSpec([None, None])
 TABLE = np.linspace(-1, 1, 40, dtype=np.float32)
 
 
-@pytest.fixture
-def reloaded(tmp_path):
-    def save_and_load(f, *specs):
-        ag.save_function(tmp_path / "f.safetensors", f, *specs)
-        return ag.load_function(tmp_path / "f.safetensors")
-
-    return save_and_load
-
-
 def data(*shape):
     return ag.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
 

@@ -27,15 +27,6 @@ class Batch:
     scale: float = 2.0
 
 
-@pytest.fixture
-def reloaded(tmp_path):
-    def save_and_load(f, *specs):
-        ag.save_function(tmp_path / "f.safetensors", f, *specs)
-        return ag.load_function(tmp_path / "f.safetensors")
-
-    return save_and_load
-
-
 class Scaler:
     def __init__(self):
         self.gain = ag.Variable([2.0, 3.0])

@@ -6,7 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import assert_same_bits
+from support import assert_same_bits, needs_fast_path
 from support.sized_programs import PROGRAMS
 
 import agog as ag
@@ -87,6 +87,7 @@ def test_gradients_for_new_sizes(name, how):
     np.testing.assert_allclose(found, ag.function(ag.grad(loss))(x), rtol=1e-4, atol=1e-4)
 
 
+@needs_fast_path
 @pytest.mark.parametrize("offset", [0, -1])
 def test_the_gradient_of_a_diagonal_serves_every_size(offset):
     gradient = ag.function(ag.grad(lambda x: (ag.linalg.diagonal(x, offset=offset) ** 2).sum()))
@@ -118,6 +119,7 @@ EAGER = {
 }
 
 
+@needs_fast_path
 @pytest.mark.parametrize("name", EAGER)
 def test_eager_ops_on_new_sizes_stay_native(name):
     for rows in range(20, 200):
@@ -125,15 +127,7 @@ def test_eager_ops_on_new_sizes_stay_native(name):
         found = EAGER[name](ag, x)
         calls = slow_calls() - before
         np.testing.assert_allclose(found, EAGER[name](np, np.asarray(x)), rtol=1e-5, atol=1e-5)
-    assert calls == 0 or not _has_fast_path()
-
-
-def _has_fast_path():
-    x = ag.ones(2)
-    x + x
-    before = slow_calls()
-    x + x
-    return slow_calls() == before
+    assert calls == 0
 
 
 def test_errors_on_new_sizes_show_the_real_ones():
@@ -252,6 +246,7 @@ def lstm_gradient():
 LSTM_WEIGHTS = matrix(11, 32)
 
 
+@needs_fast_path
 @pytest.mark.parametrize("make", [gpt_step, lstm_gradient])
 def test_200_lengths_take_three_traces_and_no_more_memory(make):
     function, batch = make()
@@ -267,16 +262,17 @@ def test_200_lengths_take_three_traces_and_no_more_memory(make):
     grown = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert staged.trace_count <= 3 and ag.debug.stats()["live_bytes"] == live
-    assert grown < 300_000 or not _has_fast_path()
+    assert grown < 300_000
 
 
+@needs_fast_path
 def test_sizes_that_repeat_get_an_entry_of_their_own():
     f = ag.function(lambda x: x * len(x))
     for n in 2, 3, 4:
         f(ag.ones(n))
     x, before = ag.ones(9), slow_calls()
     assert all(f(x)[0] == 9 for _ in range(1000))
-    assert 1 <= slow_calls() - before <= 8 or not _has_fast_path()
+    assert 1 <= slow_calls() - before <= 8
 
 
 def test_threads_and_async_mode_share_a_template():

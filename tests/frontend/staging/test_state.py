@@ -15,7 +15,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import assert_same_bits, counting, needs_fast_path
+from support import assert_same_bits, both_ways, counting, needs_fast_path
 from support.states import snapshot
 
 import agog as ag
@@ -947,7 +947,7 @@ def test_a_store_in_a_body_is_refused(control, store, where):
 
 
 @pytest.mark.parametrize("control", ["scan", "vmap"])
-@pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
+@both_ways
 def test_a_body_that_surely_runs_may_set_a_flag_or_fill_a_cache(control, stage):
     s = Box(ran=False, k=None)
 

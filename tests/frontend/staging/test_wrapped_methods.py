@@ -98,3 +98,5 @@ def test_a_staged_method_as_an_op_callback_is_known_by_its_object():
     model = Model()
     ag.add_op_callback(model.scaled)
     ag.remove_op_callback(model.scaled)
+    with pytest.raises(KeyError):
+        ag.remove_op_callback(model.scaled)

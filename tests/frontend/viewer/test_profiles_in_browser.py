@@ -10,7 +10,7 @@ from linecache import getline
 
 import numpy as np
 import pytest
-from support import eventually, profiled
+from support import both_ways, eventually, profiled
 from support.browser import TIMEOUT, click, expect, find, lit, rows, shown, tab, toggle
 from support.viewer_programs import HOSTILE
 
@@ -51,7 +51,7 @@ class Network(nn.Module):
         return self.head(x)
 
 
-@pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
+@both_ways
 def test_the_large_convolution_comes_first(view, stage):
     model = Network()
     record = profiled(stage(lambda x: model(x)), ag.ones((8, 1, 42, 42)), until=led_by("self.large"))

@@ -91,6 +91,8 @@ def test_second_order(row):
         (lambda x: x**0, [0, 1e-45, 2], [0, 0, 0]),
         (lambda x: x**1, [0, 2], [1, 1]),
         (lambda x: x**2 + x**3 + x**4, [0, -1], [0, -3]),
+        (lambda x: x**2.5, [0], [0]),
+        (lambda x: ag.where(x > 0, ag.sqrt(ag.where(x > 0, x, 1.0)), 0.0), [-1, 0, 4], [0, 0, 0.25]),
         (lambda x: 0**x, [1, 2.5], [0, 0]),
         (ag.prod, [2, 0, 3], [0, 6, 0]),
         (ag.prod, [0, 0, 3], [0, 0, 0]),

@@ -339,7 +339,7 @@ def test_an_optimiser_and_the_random_stream():
     assert "ag.for" in op_names(staged, np.ones((3, 2), "f"))
 
 
-# Each needs its numbers, or changes what no loop can carry.
+# These need the values of Python numbers, or change Python objects. Most of them have to unroll.
 
 
 def indexes_a_list(x):
@@ -347,13 +347,6 @@ def indexes_a_list(x):
     for i in range(40):
         x = x * scales[i]
     return x
-
-
-def appends(x):
-    ys = []
-    for i in range(40):
-        ys.append(x * i)
-    return ag.stack(ys)
 
 
 def grows(x):
@@ -433,14 +426,14 @@ def aliases_what_it_writes(x):
     return best
 
 
-UNROLLED = [
-    *(indexes_a_list, appends, grows, makes_keys, needs_the_count_afterwards, catches_what_tracing_raises),
+HARD_TO_ROLL = [
+    *(indexes_a_list, grows, makes_keys, needs_the_count_afterwards, catches_what_tracing_raises),
     *(takes_from_an_iterator, big_ints, only_python, numpy_arrays, asks_for_types, aliases_what_it_writes),
 ]
 
 
-@pytest.mark.parametrize("function", UNROLLED)
-def test_what_cannot_be_rolled_unrolls(function):
+@pytest.mark.parametrize("function", HARD_TO_ROLL)
+def test_a_loop_that_is_hard_to_roll_keeps_its_meaning(function):
     agrees(function, 1.0, 2.0)
 
 
