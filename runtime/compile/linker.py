@@ -289,7 +289,8 @@ class Linker:
 
     def _source(self, op: Operation, steps: Sequence[StepData | CpuLaunch]) -> _Source:
         own = steps[-1].label if isinstance(steps[-1], StepData) and not self.is_on_device else label_of(op)
-        enters_python = any(isinstance(x, StepData) and x.kind >= StepKind.HOST for x in steps)
+        # A symbolic kind compares with a plain int by its bounds. An enum member would pin it.
+        enters_python = any(isinstance(x, StepData) and x.kind >= int(StepKind.HOST) for x in steps)
         return self._attribution.source(op, own, enters_python)
 
     def _compiled(self, op: Operation, step: StepData | CpuLaunch) -> StepData:

@@ -275,8 +275,8 @@ def check_that_no_kind_is_missing():
 machine, objects, described, link = Machine(triple, cpu, features), {}, [], linker.Linker.link
 
 
-def link_and_keep(self):
-    serialised, target = link(self), CpuTarget(machine)
+def link_and_keep(self, **options):
+    serialised, target = link(self, **options), CpuTarget(machine)
     described.extend(codes := linker.Linker(self._graph, target).codes())
     if mode == "run":
         objects.update((name, kernel.code) for name, kernel in serialised.kernels.items())
