@@ -85,6 +85,14 @@ def convolution(xp, x, weight):
     return np.einsum("nchwij,ocij->nohw", windows, weight), x.reshape(2, 3, 5, 2, -1, 2).max((3, 5))
 
 
+def depthwise_gradient(xp, x, weight):
+    if xp is ag:
+        return ag.grad(lambda w: ag.sum(ag.nn.conv2d(x, w, padding=1, groups=len(w)) * x))(weight)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("nchwij,nchw->cij", windows, x)[:, None]
+
+
 def drivers(xp, small, narrow, state):
     """Unrolled scalars and vectors, both kinds of product, a window, a branch and an ordinary step."""
 
@@ -210,6 +218,7 @@ RARER = {
     "determinants": (determinants, square),
     "prime transforms": (lambda xp, z: xp.fft.fft(z), floats(3, 211, dtype=np.float64) * (1 + 2j)),
     "narrow convolution": (convolution, floats(2, 3, 10, 2), floats(21, 3, 3, 3)),
+    "depthwise gradient": (depthwise_gradient, floats(2, 3, 5, 18, dtype=np.float64), np.ones((3, 1, 3, 3))),
     "special functions": (special_functions, abs(matrix[:2]) + 0.1),
     "parallel loop": (independent_rows, floats(900, 100)),
 }
@@ -269,7 +278,7 @@ def check_that_no_kind_is_missing():
     classes = {x for name, x in vars(spec).items() if name.endswith("Code")}
     kinds = {getattr(code, "primitive", None) for code in described} | set(map(type, described))
     assert not (missing := {*classes, *KERNELS, *FACTORISATIONS} - kinds), f"no program has {missing}"
-    assert {x.is_by_rows for x in described if isinstance(x, spec.ContractionCode)} == {False, True}
+    assert {x.rows is None for x in described if isinstance(x, spec.ContractionCode)} == {False, True}
 
 
 machine, objects, described, link = Machine(triple, cpu, features), {}, [], linker.Linker.link
