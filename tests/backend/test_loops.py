@@ -227,10 +227,14 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_new_shape_needs_no_new_kernel(kind):
     function, (first, *others) = KINDS[kind]
-    function(zeros(first))
+
+    def run(x):  # An eager op that earlier tests gave many sizes would take the kernel for symbols.
+        ag.function(function).trace(x)(x)
+
+    run(zeros(first))
     for shape in others:
         with counting() as change:
-            function(zeros(shape))
+            run(zeros(shape))
         assert (shape, change["kernels_compiled"], change["disk_cache_hits"]) == (shape, 0, 0)
 
 
