@@ -37,8 +37,8 @@ def test_a_consumers_stream_waits_for_ours(peer, consumer):
 
 
 def test_a_consumer_that_asks_for_no_wait_gets_none(peer, standin):
-    loan = dlpack.Loan(queued().__dlpack__(stream=-1))
-    assert not np.array_equal(peer.read(loan.memory.address, A), 2 * A)
+    loan = dlpack.Loan((queued() * 7).__dlpack__(stream=-1))  # A reused buffer may hold 2 A already.
+    assert not np.array_equal(peer.read(loan.memory.address, A), 14 * A)
 
 
 def test_the_cuda_interface_describes_finished_work(peer):

@@ -103,17 +103,21 @@ def test_memory_levels_off_over_thousands_of_shapes():
 @pytest.mark.slow
 def test_memory_levels_off_over_thousands_of_throwaway_functions():
     program = """
+    import gc, sys
+
     def run(numbers):
         for number in numbers:
             captured = ag.asarray(np.ones(10_000, np.float32))
             f = ag.function(lambda x: x * captured + number)
             f(captured), f(captured)
-        return megabytes()
+        gc.collect()
+        return np.array([megabytes(), sys.getallocatedblocks()])
 
-    print(-run(range(500)) + run(range(500, 2500)), ag.debug.stats()["live_bytes"])
+    print(*(-run(range(500)) + run(range(500, 2500))), ag.debug.stats()["live_bytes"])
     """
-    growth, live = run_python(RESIDENT + program).split()
-    assert float(growth) < 8 and int(live) < 100_000
+    growth, objects, live = map(float, run_python(RESIDENT + program).split())
+    # Fragmentation moves the resident size by megabytes. Python 3.12 keeps two objects for each function.
+    assert growth < 16 and objects < 3 * 2000 and live < 100_000
 
 
 @pytest.mark.slow

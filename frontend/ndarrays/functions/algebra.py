@@ -206,10 +206,19 @@ def matrix_power(a: Any, n: int) -> Any:
     return as_result(agog_function("linalg.matrix_power")(as_tensor(inv(a) if n < 0 else a), abs(n)))
 
 
+def _cond_takes_nan() -> bool:
+    """Newer NumPy gives NaN for a matrix that holds one, and older NumPy raises."""
+    try:
+        return bool(np.isnan(np.linalg.cond([[np.nan]])))
+    except np.linalg.LinAlgError:
+        return False
+
+
 @implements("linalg.cond")
 def cond(x: Any, p: Any = None) -> Any:
     if p in (None, 2, -2):
-        values = svd(x, compute_uv=False)
+        matrices = _matrices(x) if _cond_takes_nan() else _for_svd(x)
+        values = as_result(agog_function("linalg.svdvals")(matrices))
         found = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
         inverse = as_result(agog_function("linalg.inv")(_matrices(x)))

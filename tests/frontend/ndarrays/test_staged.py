@@ -98,7 +98,7 @@ def test_a_singular_matrix_raises():
         staged(np.ones((2, 2)))
 
 
-@pytest.mark.parametrize("name", ["svd", "svdvals", "pinv", "matrix_rank", "cond", "eig", "norm"])
+@pytest.mark.parametrize("name", ["svd", "svdvals", "pinv", "matrix_rank", "eig", "norm"])
 def test_a_factorisation_of_nan_raises(name):
     def factor(a):
         return getattr(np.linalg, name)(a, *[2] * (name == "norm"))
@@ -109,6 +109,16 @@ def test_a_factorisation_of_nan_raises(name):
             function(np.array([[1, np.nan], [0, 1]]))
         errors.append(str(caught.value))
     assert errors[0] == errors[1]
+
+
+def test_the_condition_of_nan_is_that_of_this_numpy():
+    def outcome(function):
+        try:
+            return repr(function(np.array([[1, np.nan], [0, 1]])))
+        except np.linalg.LinAlgError as error:
+            return str(error)
+
+    assert outcome(ag.function(lambda a: np.linalg.cond(a))) == outcome(np.linalg.cond)
 
 
 @pytest.mark.parametrize(
