@@ -67,8 +67,13 @@ class Loops:
     def columns(self, at: Position, count: Value, visit: Visit) -> None:
         k, lanes, strides = self.k, self.lanes, self.elements.column_strides
         whole = count & -lanes
-        # LLVM may leave a broadcast in the loop. Coordinates and conditions are cheaper as scalars.
-        spread = {n: x if x.dtype in (i64, boolean) else x.splat(lanes) for n, x in at.values.items()}
+        # LLVM may leave a broadcast in the loop. Coordinates and conditions are cheaper as scalars, and so
+        # is an operand of a function such as `pow`, whose work on a scalar LLVM takes out of the loop.
+        scalars = {operand for node in self.code.nodes if node.is_costly for operand in node.operands}
+        spread = {
+            number: x if x.dtype in (i64, boolean) or number in scalars else x.splat(lanes)
+            for number, x in at.values.items()
+        }
         with k.loop(0, whole, lanes) as column:
             visit(replace(at, lanes=lanes, values=spread).moved(column, strides), column)
         lanes //= 2  # The tail goes one register at a time: less code, and quicker if it is all.

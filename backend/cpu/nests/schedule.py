@@ -20,6 +20,8 @@ from agog.ir.sizes.choices import example_of
 # threads or none is: moving the tensor from core to core between them would cost more than they do.
 LEAST_COST = 0.1
 STRIDED_TILE = 64
+# Addresses that are a multiple of so many bytes apart fall in one set of the cache, which holds few of them.
+CACHE_WAY_BYTES, CONFLICTING_TILE = 4096, 16
 SHORT_AXIS = 4
 TRANSPOSED_TILE, MOST_TRANSPOSED = 128, 4
 
@@ -54,7 +56,9 @@ def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, list[Call]]:
     elif staged := _transposed(body, axes, strided):
         return staged
     elif rows > 1 and any(abs(axes[-1].strides[at]) > 2 for at in strided):
-        grid = Grid(sizes, TASK_ELEMENTS // STRIDED_TILE, STRIDED_TILE)
+        steps = [example_of(axes[-1].strides[at]) * body.views[at].dtype.itemsize for at in strided]
+        width = STRIDED_TILE if all(step % CACHE_WAY_BYTES for step in steps) else CONFLICTING_TILE
+        grid = Grid(sizes, TASK_ELEMENTS // width, width)
     else:
         grid = Grid(sizes, rows_for(columns), TASK_ELEMENTS)
     return grid, [body.call("map", grid, axes)]

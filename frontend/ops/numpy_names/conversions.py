@@ -69,6 +69,8 @@ def ascontiguousarray(a: Any, dtype: DTypeLike | None = None) -> Tensor:
         >>> ag.ascontiguousarray(3)
         Tensor([3], dtype=int64)
     """
+    if type(a) is Tensor and dtype is None and a.ndim:
+        return elementwise.copy(a)
     return array(a, dtype, ndmin=1)
 
 
