@@ -49,7 +49,6 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cuStreamWaitEvent": (Handle, Handle, c_uint),
     "cuEventCreate": (POINTER(Handle), c_uint),
     "cuEventRecord": (Handle, Handle),
-    "cuEventSynchronize": (Handle,),
     "cuEventElapsedTime": (POINTER(c_float), Handle, Handle),
     "cuEventDestroy_v2": (Handle,),
 }

@@ -166,7 +166,7 @@ def test_a_map_keeps_the_order_that_its_operands_share():
     assert_same_bits(result[1:], (expected * expected + 0)[1:])
 
 
-def test_every_other_element_is_read_without_touching_the_next():
+def test_every_other_element_at_every_length():
     for length in range(1, 140, 3):
         x = numbers(length)
         assert_same_bits(-ag.asarray(x)[::2], -x[::2])

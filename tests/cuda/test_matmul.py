@@ -20,7 +20,7 @@ ROUNDING = {"float64": 0, "float32": 0, "float16": 2**-11, "bfloat16": 2**-8}
 
 @pytest.fixture
 def launches(monkeypatch):
-    """Those of the products that are scheduled. So that small ones reach large tiles, a few are enough."""
+    """The launches of each scheduled product. A limit is lowered so that small products get large tiles."""
     seen = []
 
     def spy(*arguments, **options):

@@ -103,8 +103,6 @@ def test_memory_levels_off_over_thousands_of_shapes():
 @pytest.mark.slow
 def test_memory_levels_off_over_thousands_of_throwaway_functions():
     program = """
-    import gc, sys
-
     def run(numbers):
         for number in numbers:
             captured = ag.asarray(np.ones(10_000, np.float32))

@@ -303,10 +303,6 @@ class Driver:
         record.stream.add(lambda: setattr(record, "time", time.perf_counter()))
         record.position = record.stream.end
 
-    def cuEventSynchronize(self, handle):
-        if record := self._find(handle, Event).record:
-            record.stream.run_to(record.position)
-
     def cuEventElapsedTime(self, out, *handles):
         start, end = events = [self._find(handle, Event) for handle in handles]
         for event in events:
